@@ -1,0 +1,20 @@
+"""The contract: what is decided, and how, written down before the data arrives."""
+
+from monitor.contract.condition import Condition, Filter
+from monitor.contract.contract import Contract, Run
+from monitor.contract.metric import Margin, Metric
+from monitor.contract.sections import Assignment, Fields, Health, Rollout, Slices
+
+__all__ = [
+    "Assignment",
+    "Condition",
+    "Contract",
+    "Fields",
+    "Filter",
+    "Health",
+    "Margin",
+    "Metric",
+    "Rollout",
+    "Run",
+    "Slices",
+]

@@ -1,0 +1,62 @@
+"""Conditions on the fields of an event."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Self
+
+from monitor.contract.decode import decode
+from monitor.contract.values import Label, Section
+
+
+class Condition(Section, frozen=True, kw_only=True):
+    """Tests on one field, all of which must hold. Letter case and outer spaces do not count."""
+
+    one_of: tuple[Label, ...] | None = None
+    not_one_of: tuple[Label, ...] | None = None
+    starts_with: Label | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    above: float | None = None
+    below: float | None = None
+    present: bool | None = None
+
+    def __post_init__(self) -> None:
+        if all(getattr(self, test) is None for test in self.__struct_fields__):
+            raise ValueError("the condition is empty: write one such as { at_least = 500 }")
+
+
+Clause = tuple[tuple[str, Condition], ...]
+
+
+class Filter(tuple[Clause, ...]):
+    """Matches an event that meets every condition of at least one clause."""
+
+    __slots__ = ()
+
+    @classmethod
+    def read(cls, written: object) -> Self:
+        tables = written if isinstance(written, list) else [written]
+        if not tables or not all(isinstance(table, dict) and table for table in tables):
+            raise ValueError('write a table of fields, such as { path = "/healthz" }')
+        return cls(tuple(sorted(_conditions(table), key=lambda pair: pair[0])) for table in tables)
+
+    @property
+    def fields(self) -> list[str]:
+        return [field for clause in self for field, _ in clause]
+
+
+def _conditions(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, Condition]]:
+    for key, written in table.items():
+        field = prefix + key
+        if not isinstance(written, dict):
+            labels = written if isinstance(written, list) else [written]
+            yield field, decode({"one_of": labels}, Condition, f'"{field}"')
+        elif written and not any(map(_names_a_test, written)):
+            # TOML reads `http.method = "GET"` as a table inside a table.
+            yield from _conditions(written, f"{field}.")
+        else:
+            yield field, decode(written, Condition, f'"{field}"')
+
+
+def _names_a_test(key: str) -> bool:
+    return bool(get_close_matches(key, Condition.__struct_fields__, cutoff=0.75))

@@ -1,0 +1,153 @@
+"""One metric of a contract."""
+
+import math
+from typing import Literal
+
+from monitor.contract.condition import Condition, Filter
+from monitor.contract.values import Section, check_fraction
+
+DEFAULT_CAPS = {"rate": 10.0, "mean": 1.0, "ratio": math.inf, "quantile": 100.0}
+
+
+class Margin(Section, frozen=True, kw_only=True):
+    """Tolerable harm, or for a claim of superiority the least gain worth acting on."""
+
+    relative: float | None = None
+    absolute: float | None = None
+
+    def __post_init__(self) -> None:
+        given = [size for size in (self.relative, self.absolute) if size is not None]
+        if not given:
+            raise ValueError("the margin is empty: write { relative = 0.1 }, or an absolute one")
+        if not all(0 <= size < math.inf for size in given):
+            raise ValueError("a margin is a finite size, 0 or more; `better` gives its direction")
+
+    def at(self, control: float) -> float:
+        """The margin in the metric's own unit, when the control's value is `control`."""
+        return max(self.absolute or 0.0, (self.relative or 0.0) * abs(control))
+
+    def times(self, factor: float) -> "Margin":
+        return Margin(
+            relative=self.relative and self.relative * factor,
+            absolute=self.absolute and self.absolute * factor,
+        )
+
+
+class Metric(Section, frozen=True, kw_only=True):
+    """What to measure, and what must be proven of it."""
+
+    field: str
+    kind: Literal["rate", "mean", "ratio", "quantile"]
+    better: Literal["lower", "higher"]
+    role: Literal["guardrail", "primary", "secondary", "exploratory"] = "guardrail"
+    claim: Literal["superior", "non_inferior", "equivalent"] | None = None
+    margin: Margin | None = None
+    limit: float | None = None
+    max_events: int | None = None
+    require: Literal["proof", "no_breach"] = "proof"
+    optional: bool = False
+
+    quantile: float | None = None
+    denominator: str | None = None
+    per_user: Literal["any", "sum"] | None = None
+    cap: float | None = None
+    method: Literal["asymptotic", "exact"] = "asymptotic"
+    range: tuple[float, float] | None = None
+
+    when: Condition | None = None
+    where: Filter | None = None
+    exclude: Filter | None = None
+    missing: float | Literal["skip"] = "skip"
+    missing_tolerance: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._check_measure()
+        self._check_decision()
+        check_fraction("missing_tolerance", self.missing_tolerance)
+
+    @property
+    def harm(self) -> int:
+        """The sign of a harmful effect."""
+        return 1 if self.better == "lower" else -1
+
+    @property
+    def weight_cap(self) -> float:
+        """The most events that one user's cell can count for."""
+        if self.per_user or self.method == "exact":
+            return 1.0
+        return self.cap or DEFAULT_CAPS[self.kind]
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The range of one event's value, where it is known."""
+        return (0.0, 1.0) if self.kind == "rate" else self.range
+
+    @property
+    def decides(self) -> bool:
+        return self.role in ("guardrail", "primary")
+
+    @property
+    def fields(self) -> list[str]:
+        filters = [*(self.where or Filter()).fields, *(self.exclude or Filter()).fields]
+        return [self.field, *([self.denominator] if self.denominator else []), *filters]
+
+    def _check_measure(self) -> None:
+        for key, kind, example in (
+            ("quantile", "quantile", "0.95"),
+            ("denominator", "ratio", '"field"'),
+        ):
+            if self.kind == kind and getattr(self, key) is None:
+                raise ValueError(f"a {kind} needs `{key} = {example}`")
+        for key, kinds in (
+            ("quantile", ["quantile"]),
+            ("denominator", ["ratio"]),
+            ("when", ["rate"]),
+            ("max_events", ["rate"]),
+            ("range", ["mean"]),
+        ):
+            if getattr(self, key) is not None and self.kind not in kinds:
+                raise ValueError(f'`{key}` needs kind = "{kinds[0]}": change the kind, or drop it')
+        if self.quantile is not None:
+            check_fraction("quantile", self.quantile)
+            if self.quantile in (0, 1):
+                raise ValueError("a quantile lies strictly between 0 and 1, such as 0.99")
+        if self.per_user and self.kind != (wanted := "rate" if self.per_user == "any" else "mean"):
+            raise ValueError(f'per_user = "{self.per_user}" needs kind = "{wanted}"')
+        if self.cap is not None and not self.cap >= 1:
+            raise ValueError("cap counts events: write 1 or more, or inf")
+        if self.cap is not None and (self.per_user or self.method == "exact"):
+            raise ValueError("drop `cap`: this metric has one value a user")
+        if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise ValueError("write range = [lowest, highest], both finite")
+        if self.method == "exact" and (self.bounds is None or self.per_user):
+            raise ValueError(
+                'method = "exact" needs bounded values: a rate, or a mean with'
+                " range = [lowest, highest], and no `per_user`"
+            )
+        lowest, highest = self.bounds or (-1e30, 1e30)
+        for key in ("missing", "limit"):
+            value = getattr(self, key)
+            if isinstance(value, float) and not lowest <= value <= highest:
+                raise ValueError(f"`{key}` must lie between {lowest:g} and {highest:g}")
+
+    def _check_decision(self) -> None:
+        if self.role == "guardrail":
+            if self.claim:
+                raise ValueError('a claim needs role = "primary" or "secondary"')
+            if self.margin is None and self.limit is None and self.max_events is None:
+                raise ValueError(
+                    "a guardrail needs a margin, a limit or max_events, such as"
+                    ' margin = { relative = 0.1 }; to only watch it, write role = "exploratory"'
+                )
+        elif self.limit is not None or self.max_events is not None or self.require != "proof":
+            raise ValueError("`limit`, `max_events` and `require` belong to guardrails")
+        elif self.role == "exploratory" and self.claim:
+            raise ValueError('an exploratory metric makes no claim: write role = "secondary"')
+        elif self.role == "primary" and not self.claim:
+            raise ValueError('add claim = "superior", "non_inferior" or "equivalent"')
+        if self.claim in ("non_inferior", "equivalent") and not (self.margin and self.margin.at(1)):
+            raise ValueError(f'claim = "{self.claim}" needs a margin above 0')
+        if self.max_events is not None and self.max_events < 0:
+            raise ValueError("max_events counts events: write 0 or more")
+        if self.kind == "rate" and self.margin and (self.margin.absolute or 0) > 1:
+            check_fraction("a rate's absolute margin", self.margin.absolute or 0)

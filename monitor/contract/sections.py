@@ -1,0 +1,121 @@
+"""The tables of a contract, other than its metrics."""
+
+from itertools import pairwise
+from typing import Literal
+
+from monitor.contract.condition import Filter
+from monitor.contract.values import Duration, Instant, Label, Names, Section, check_fraction
+
+MAX_STAGES = 32
+MAX_SLICES = 500
+
+
+class Fields(Section, frozen=True, kw_only=True):
+    """`[events]`: where things are in an event, and which events count."""
+
+    user: Names = Names(["user_id"])
+    arm: str = "arm"
+    control: Label = Label("control")
+    canary: Label = Label("canary")
+    time: str = "ts"
+    id: str = "event_id"
+    share: str = "share"
+    host: str | None = None
+    where: Filter | None = None
+    exclude: Filter | None = None
+    remember_ids: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        if self.control.lower() == self.canary.lower():
+            raise ValueError("`control` and `canary` must be different labels")
+        if not 1 <= self.remember_ids <= 500_000_000:
+            raise ValueError("remember_ids must be between 1 and 500_000_000")
+
+
+class Assignment(Section, frozen=True, kw_only=True):
+    """`[assignment]`: how users come to be in an arm."""
+
+    scheme: Literal["observed", "sha256", "per_request"] = "observed"
+    salt: str | None = None
+    settle: Duration = Duration(120)
+
+
+class Change(Section, frozen=True, kw_only=True):
+    """One line of a dated schedule."""
+
+    at: Instant
+    share: float
+
+    def __post_init__(self) -> None:
+        check_fraction("a share", self.share)
+
+
+class Rollout(Section, frozen=True, kw_only=True):
+    """`[rollout]`: the canary's shares of users, stage by stage, and the budgets."""
+
+    shares: tuple[float, ...] = ()
+    schedule: tuple[Change, ...] = ()
+    min_users: int = 300
+    min_duration: Duration = Duration(600)
+    max_duration: Duration | None = None
+    max_users: int | None = None
+    max_cost: float | None = None
+    cost: str = "cost"
+
+    def __post_init__(self) -> None:
+        for share in self.shares:
+            check_fraction("a share", share)
+        if any(later <= earlier for earlier, later in pairwise(self.shares)):
+            raise ValueError(f"shares must rise: write {sorted(set(self.shares))}")
+        if self.shares and not any(0 < share < 1 for share in self.shares):
+            raise ValueError("arms are compared only at a share between 0 and 1: add one")
+        if len(self.shares) > MAX_STAGES:
+            raise ValueError(f"a rollout has at most {MAX_STAGES} shares")
+        if self.min_users < 1:
+            raise ValueError("min_users must be 1 or more")
+        for key in ("max_duration", "max_users", "max_cost"):
+            if (budget := getattr(self, key)) is not None and not budget > 0:
+                raise ValueError(f"{key} must be above 0; for no budget, leave it out")
+
+    @property
+    def compared_shares(self) -> tuple[float, ...]:
+        """The shares at which there are two arms. With none declared, an even split."""
+        declared = self.shares or sorted({change.share for change in self.schedule})
+        return tuple(share for share in declared if 0 < share < 1) or (0.5,)
+
+    @property
+    def last_share(self) -> float:
+        return self.compared_shares[-1]
+
+
+class Health(Section, frozen=True, kw_only=True):
+    """`[health]`: how much of a broken split or log is accepted, and what follows beyond that."""
+
+    sample_ratio: Literal["stop", "hold"] = "stop"
+    crossover: Literal["stop", "hold"] = "stop"
+    silent_canary: Literal["stop", "hold"] = "stop"
+    share_tolerance: float = 0.0
+    crossover_tolerance: float = 0.01
+    silence_tolerance: Duration = Duration(120)
+    unreadable_tolerance: float = 0.01
+    volume_tolerance: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_fraction("crossover_tolerance", self.crossover_tolerance)
+        check_fraction("unreadable_tolerance", self.unreadable_tolerance)
+        for key in ("share_tolerance", "volume_tolerance"):
+            if not getattr(self, key) >= 0:
+                raise ValueError(f"{key} must be 0 or more")
+
+
+class Slices(Section, frozen=True, kw_only=True):
+    """`[slices]`: fields by whose values every metric is also screened for harm."""
+
+    fields: Names = Names()
+    max_values: int = 20
+
+    def __post_init__(self) -> None:
+        if self.max_values < 1 or self.max_values * len(self.fields) > MAX_SLICES:
+            raise ValueError(
+                f"max_values must be 1 or more, and times the number of fields at most {MAX_SLICES}"
+            )

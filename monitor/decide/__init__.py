@@ -1,0 +1,1 @@
+"""From summaries to a verdict. Pure: values in, values out."""

@@ -1,0 +1,142 @@
+"""What a look returns: one immutable value that every interface shows."""
+
+import math
+from typing import Any, Literal
+
+import msgspec
+
+from monitor.contract import Margin
+from monitor.stats.interval import Interval
+
+Verdict = Literal["stop", "continue", "advance", "promote"]
+VERDICTS: tuple[Verdict, ...] = ("stop", "continue", "advance", "promote")
+
+# Guardrails are breached, safe, or unproven (passed by `require = "no_breach"`). Claims are proven
+# or lost. Exploratory metrics and slices are screened as worse or better.
+Status = Literal[
+    "no_data", "undecided", "breached", "safe", "unproven", "proven", "lost", "worse", "better"
+]
+
+STOP_CODES = (
+    "breach",
+    "limit",
+    "sample_ratio",
+    "crossover",
+    "silent_canary",
+    "futility",
+    "budget",
+    "manual",
+)
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True):
+    """A part of a report."""
+
+
+class Reason(Value, frozen=True, kw_only=True):
+    """A code for programs and a sentence for people."""
+
+    code: str
+    message: str
+    metric: str | None = None
+
+
+class Counts(Value, frozen=True, kw_only=True):
+    control: int = 0
+    canary: int = 0
+
+
+class Levels(Value, frozen=True, kw_only=True):
+    control: float = math.nan
+    canary: float = math.nan
+
+
+class Example(Value, frozen=True, kw_only=True):
+    """Where to find one failing event of the canary. It holds nothing of the event but its id."""
+
+    id: str | None
+    partition: int
+    position: int
+
+
+class MetricReport(Value, frozen=True, kw_only=True):
+    """Effects are canary minus control. `control` and `canary` are adjusted for history."""
+
+    kind: str
+    role: str
+    better: str
+    status: Status
+    estimand: str
+    control: float
+    canary: float
+    relative: Interval
+    absolute: Interval
+    margin: Margin | None
+    limit: float | None
+    raw: Levels  # Not adjusted for history.
+    per_request: Levels  # Every event weighs the same, as on a dashboard.
+    canary_per_request: Interval  # What a `limit` is held against.
+    missing: Counts
+    failing_events: int | None = None  # What `max_events` is held against.
+    examples: tuple[Example, ...] = ()
+
+
+class StageReport(Value, frozen=True, kw_only=True):
+    share: float
+    users: Counts
+    events: Counts
+    started_at: float | None
+    ended_at: float | None
+
+
+class SliceReport(Value, frozen=True, kw_only=True):
+    """One metric among the events that have one value of one field."""
+
+    field: str
+    value: str
+    metric: str
+    status: Status
+    users: Counts
+    control: float
+    canary: float
+    relative: Interval
+    absolute: Interval
+
+
+class Moment(Value, frozen=True, kw_only=True):
+    """The look at which a verdict fell."""
+
+    time: float | None
+    share: float | None
+    users: Counts
+    events: Counts
+
+
+class Report(Value, frozen=True, kw_only=True):
+    """Times are event times, in seconds since the epoch."""
+
+    experiment: str
+    run: str | None
+    contract: str  # Its hash.
+    verdict: Verdict
+    share: float | None  # Of the current stage.
+    next_share: float | None  # Where `advance` or `promote` leads from here.
+    reasons: tuple[Reason, ...]  # Why the verdict is what it is; never empty.
+    notes: tuple[Reason, ...]  # Worth knowing; they decide nothing.
+    time: float | None
+    decided: Moment | None  # None while the verdict is `continue`.
+    users: Counts
+    events: Counts
+    history_events: int
+    crossed_users: int
+    rejected: dict[str, int]
+    metrics: dict[str, MetricReport]
+    stages: tuple[StageReport, ...]
+    slices: tuple[SliceReport, ...]  # The worst first.
+
+    def to_json(self) -> bytes:
+        """Strict JSON: an unknown estimate or an unbounded end is null."""
+        return msgspec.json.encode(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])

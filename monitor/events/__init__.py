@@ -1,0 +1,1 @@
+"""From columns as people log them to checked events."""
