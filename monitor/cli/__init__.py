@@ -4,6 +4,7 @@ A subcommand imports what is heavy inside its function, so that `--help` is quic
 docstring ends with an example.
 """
 
+import io
 import os
 import sys
 import traceback
@@ -20,7 +21,6 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(assign.assign)
 
@@ -38,10 +38,10 @@ def _monitor() -> None:
 
 def main() -> NoReturn:
     """Run a command. Only a verdict exits with 1: Typer's own handling would let mishaps do so."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be outside the locale.
     try:
-        command = typer.main.get_command(app)
-        with command.make_context("monitor", sys.argv[1:]) as context:
-            command.invoke(context)
+        _dispatch(sys.argv[1:])
         code = exits.PASSED
     except typer.Exit as done:
         code = done.exit_code
@@ -54,6 +54,15 @@ def main() -> NoReturn:
         # Or Python would flush again as it exits, and change the code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)
+
+
+def _dispatch(words: list[str]) -> None:
+    group = typer.main.get_group(app)
+    # Straight to the subcommand: parsing the group first would double the time of its `--help`.
+    command = group.commands.get(words[0] if words else "", group)
+    name, words = ("monitor", words) if command is group else (f"monitor {words[0]}", words[1:])
+    with command.make_context(name, words, help_option_names=["-h", "--help"]) as context:
+        command.invoke(context)
 
 
 def _explain(error: BaseException) -> int:

@@ -10,7 +10,7 @@ from monitor.errors import InputError
 
 def assign(
     contract: Annotated[Path, typer.Argument(metavar="CONTRACT", help="The contract's TOML file.")],
-    users: Annotated[list[str], typer.Argument(metavar="USER...", help="User ids.")],
+    users: Annotated[list[str], typer.Argument(metavar="USER", help="User ids.")],
     share: Annotated[float, typer.Option(metavar="S", help="The canary's share, from 0 to 1.")],
     run: Annotated[str | None, typer.Option(metavar="ID", help="A started run.")] = None,
 ) -> None:

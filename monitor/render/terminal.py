@@ -1,0 +1,200 @@
+"""A report, drawn for a terminal 80 columns wide or more."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from monitor.decide.report import Counts, MetricReport, Reason, Report, SliceReport
+from monitor.render import words
+from monitor.render.gauge import WIDTH, gauge
+from monitor.stats.interval import Interval
+
+COLOURS = {"stop": "red", "continue": "yellow", "advance": "cyan", "promote": "green"}
+_STATUS_COLOURS = {
+    **dict.fromkeys(("breached", "lost", "worse"), "red"),
+    **dict.fromkeys(("safe", "proven", "better"), "green"),
+}
+_MOST_SLICES = 5
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes no text for markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def spaced(parts: Iterable[RenderableType | None]) -> Group:
+    """The parts that are there, each after an empty line."""
+    return Group(*(Padding(part, (1, 0, 0, 0), expand=False) for part in parts if part))
+
+
+def table(first: str, *figures: str) -> Table:
+    """The look of every table: names on the left, then columns of figures."""
+    drawn = Table(
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 0, 0, 1),
+        header_style="dim",
+        border_style="dim",
+    )
+    drawn.add_column(first, overflow="fold")
+    for heading in figures:
+        drawn.add_column(heading, justify="right", overflow="fold")
+    return drawn
+
+
+def sentences(reasons: Iterable[Reason], style: str) -> Table | None:
+    """Each sentence beside its code."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style=style, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for reason in reasons:
+        grid.add_row(Text(reason.code), Text(words.printable(reason.message)))
+    return grid if grid.row_count else None
+
+
+def full_report(report: Report) -> Group:
+    return spaced(
+        [
+            Group(headline(report), *_when(report)),
+            sentences(report.reasons, COLOURS[report.verdict]),
+            metrics(report),
+            _slices(report.slices),
+            _stages(report),
+            _counts(report),
+            sentences(report.notes, "dim"),
+        ]
+    )
+
+
+def badge(verdict: str) -> Text:
+    return Text(f" {verdict.upper()} ", f"bold reverse {COLOURS[verdict]}")
+
+
+def headline(report: Report) -> Text:
+    name = words.printable(" / ".join(filter(None, (report.experiment, report.run))))
+    line = Text.assemble(badge(report.verdict), " ", (name, "bold"))
+    if report.share is not None:
+        line.append(f"  at a share of {words.percent(report.share)}", "dim")
+    if report.next_share is not None and report.verdict in ("advance", "promote"):
+        line.append(f", next {words.percent(report.next_share)}", "dim")
+    return line
+
+
+def metrics(report: Report) -> Group:
+    """Two lines a metric: its estimates, and under them its status and bounds."""
+    drawn = table("Metric", "Control", "Canary", "Effect, bounds", "Margin")
+    drawn.add_column("better│   worse", width=WIDTH, no_wrap=True)
+    for name, metric in report.metrics.items():
+        colour = _STATUS_COLOURS.get(metric.status, "yellow")
+        effect, margin, spell = _scale(metric)
+        sign = 1 if metric.better == "lower" else -1
+        drawn.add_row(
+            _over(words.printable(name), metric.status.replace("_", " "), colour, "bold"),
+            words.level(metric.control, metric.kind),
+            words.level(metric.canary, metric.kind),
+            _effect(effect, spell),
+            words.UNKNOWN if margin is None else spell(margin),
+            gauge(effect.toward(sign), margin if metric.role == "guardrail" else None, colour),
+        )
+    return Group(drawn, *(Text(words.printable(line), "dim") for line in _footnotes(report)))
+
+
+def _scale(metric: MetricReport) -> tuple[Interval, float | None, Callable[..., str]]:
+    """The effect, the margin and their spelling: relative, unless the absolute margin applies."""
+    margin = metric.margin
+    relative = math.isfinite(metric.relative.estimate) or math.isnan(metric.absolute.estimate)
+    if margin and margin.absolute is not None:
+        relative &= (margin.relative or 0) * abs(metric.control) > margin.absolute
+    if relative:
+        return metric.relative, margin.relative if margin else None, words.percent
+    size = margin.at(metric.control) if margin else None
+    return metric.absolute, size, partial(words.difference, kind=metric.kind)
+
+
+def _effect(effect: Interval, spell: Callable[..., str]) -> Text:
+    bounds = f"{spell(effect.lower, signed=True)} to {spell(effect.upper, signed=True)}"
+    unbounded = effect.lower == -math.inf and effect.upper == math.inf
+    return _over(spell(effect.estimate, signed=True), "unbounded" if unbounded else bounds)
+
+
+def _over(upper: str, lower: str, lower_style: str = "dim", upper_style: str = "") -> Text:
+    return Text.assemble((upper, upper_style), "\n", (lower, lower_style))
+
+
+def _footnotes(report: Report) -> Iterator[str]:
+    for name, metric in report.metrics.items():
+        if metric.limit is not None:
+            seen = metric.canary_per_request
+            value, lower, upper, limit = (
+                words.level(figure, metric.kind)
+                for figure in (seen.estimate, seen.lower, seen.upper, metric.limit)
+            )
+            yield f"{name}: {value} per request ({lower} to {upper}), against a limit of {limit}."
+        if metric.failing_events is not None:
+            yield f"{name}: {metric.failing_events:,} failing events in the canary."
+        if metric.missing != Counts():
+            yield (
+                f"{name}: no value in {metric.missing.control:,} control"
+                f" and {metric.missing.canary:,} canary events."
+            )
+        if metric.status == "breached" and metric.examples:
+            places = (example.id or f"line {example.position}" for example in metric.examples[:3])
+            yield f"{name}: for failing examples, see {', '.join(places)}."
+
+
+def _when(report: Report) -> Iterator[Text]:
+    if fell := report.decided:
+        when = "" if fell.time is None else f" at {words.moment(fell.time)}"
+        share = "" if fell.share is None else f" at a share of {words.percent(fell.share)},"
+        yield Text(
+            f"The verdict fell{when},{share} after {fell.events.canary:,} canary events"
+            f" from {fell.users.canary:,} users."
+            + ("" if fell.events == report.events else " The figures below cover every event.")
+        )
+
+
+def _stages(report: Report) -> Table | None:
+    if not report.stages:
+        return None
+    drawn = table(
+        "Share", "Control users", "Canary users", "Control events", "Canary events", "For"
+    )
+    for stage in report.stages:
+        start, end = stage.started_at, stage.ended_at or report.time
+        counts = stage.users.control, stage.users.canary, stage.events.control, stage.events.canary
+        drawn.add_row(
+            words.percent(stage.share),
+            *(f"{count:,}" for count in counts),
+            words.duration(None if start is None or end is None else end - start),
+        )
+    return drawn
+
+
+def _slices(slices: tuple[SliceReport, ...]) -> Table | None:
+    drawn = table("Worse in", "Metric", "Canary users", "Effect, bounds")
+    for part in [part for part in slices if part.status == "worse"][:_MOST_SLICES]:
+        drawn.add_row(
+            Text(words.printable(f"{part.field} = {part.value}")),
+            Text(words.printable(part.metric)),
+            f"{part.users.canary:,}",
+            _effect(part.relative, words.percent),
+        )
+    return drawn if drawn.row_count else None
+
+
+def _counts(report: Report) -> Text | None:
+    lines = []
+    if report.history_events:
+        lines.append(f"History: {report.history_events:,} events from before the rollout.")
+    if report.crossed_users:
+        lines.append(f"Crossed: {report.crossed_users:,} users were served the wrong arm.")
+    if causes := [f"{count:,} {cause}" for cause, count in report.rejected.items() if count]:
+        lines.append(f"Left out: {', '.join(causes)}.")
+    return Text("\n".join(lines)) if lines else None
