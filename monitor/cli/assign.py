@@ -16,13 +16,13 @@ def assign(
 ) -> None:
     """Say which arm each user is in at a share.
 
-    Prints one line a user: the id, a tab, the arm.
+    Prints one line a user: the id, a tab, the arm ("-" if a flag's coverage leaves them out).
 
     \b
     Example:
       monitor assign checkout.toml --share 0.05 alice bob 42
     """
-    from monitor.assignment import bucket
+    from monitor.assignment import CANARY, CONTROL, OUTSIDE
     from monitor.contract import Contract
     from monitor.contract.values import check_fraction
 
@@ -31,7 +31,8 @@ def assign(
         check_fraction("--share", share)
     except ValueError as error:
         raise InputError(str(error)) from None
-    if terms.assignment.scheme != "sha256":
+    splitter = terms.assignment.splitter(terms.salt(run))
+    if splitter is None:
         raise InputError(
             f'{contract}: under scheme = "{terms.assignment.scheme}" something else splits the'
             ' traffic. To assign users here, write scheme = "sha256" under [assignment]'
@@ -39,6 +40,7 @@ def assign(
     for user in users:
         if user.strip() in ("", "-") or not user.isprintable():
             raise InputError(f"{user!r} is not a user id")
-    for user in users:
-        in_canary = bucket(terms.salt(run), user.strip()) < share
-        print(user, terms.events.canary if in_canary else terms.events.control, sep="\t")
+    labels = {CONTROL: terms.events.control, CANARY: terms.events.canary, OUTSIDE: "-"}
+    buckets = splitter.buckets([user.strip() for user in users])
+    for user, bucket in zip(users, buckets, strict=True):
+        print(user, labels[splitter.arm(bucket, share)], sep="\t")

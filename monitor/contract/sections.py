@@ -1,13 +1,25 @@
 """The tables of a contract, other than its metrics."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
+from monitor.assignment import Splitter, sha256, vendors
 from monitor.contract.condition import Filter
 from monitor.contract.values import Duration, Instant, Label, Names, Section, check_fraction
 
 MAX_STAGES = 32
 MAX_SLICES = 500
+
+_SALTS = {
+    "growthbook": "the rule's seed, or its key if it has no seed",
+    "unleash": "the strategy's groupId",
+    "flagd": 'the flag\'s key, or "" if the rule hashes the id alone',
+    "launchdarkly": '"FLAG_KEY.SALT", or the rollout\'s seed if it has one',
+    "statsig": 'the experiment\'s salt, or for a gate "GATE_SALT.RULE_SALT"',
+}
+_VERSIONS = {"growthbook": (1, 2), "flagd": (1, 2, 3), "unleash": (4, 5)}
 
 
 class Fields(Section, frozen=True, kw_only=True):
@@ -33,11 +45,86 @@ class Fields(Section, frozen=True, kw_only=True):
 
 
 class Assignment(Section, frozen=True, kw_only=True):
-    """`[assignment]`: how users come to be in an arm."""
+    """`[assignment]`: how users come to be in an arm.
 
-    scheme: Literal["observed", "sha256", "per_request"] = "observed"
+    The keys after `settle` describe a flag system's rule. Where a wrong guess would put users in
+    the wrong arm, a key has no default.
+    """
+
+    scheme: Literal[
+        "observed",
+        "sha256",
+        "per_request",
+        "growthbook",
+        "unleash",
+        "flagd",
+        "launchdarkly",
+        "statsig",
+    ] = "observed"
     salt: str | None = None
     settle: Duration = Duration(120)
+    rule: Literal["rollout", "variants"] | None = None
+    version: int | None = None
+    first: Literal["control", "canary"] | None = None
+    coverage: float | None = None
+    total_weight: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check_keys()
+        if self.version is not None and self.version not in _VERSIONS[self.scheme]:
+            raise ValueError(f"version: for {self.scheme}, write one of {_VERSIONS[self.scheme]}")
+        if self.coverage is not None and not 0 < self.coverage <= 1:
+            raise ValueError("coverage is a fraction above 0: for 40%, write 0.4")
+        if self.total_weight is not None and self.total_weight < 2:
+            raise ValueError("total_weight is the sum of the variants' weights: 2 or more")
+
+    def splitter(self, salt: str) -> Splitter | None:
+        """The split that events are checked against, if the scheme fixes one."""
+        if self.scheme in ("observed", "per_request"):
+            return None
+        return Splitter(self._buckets(salt), self.first != "control", self.coverage or 1.0)
+
+    def _buckets(self, salt: str) -> Callable[[Sequence[str]], Sequence[float]]:
+        rollout, version = self.rule == "rollout", self.version or 0
+        match self.scheme:
+            case "growthbook":
+                return partial(vendors.growthbook, salt, version=version, rollout=rollout)
+            case "unleash" if rollout:
+                return partial(vendors.unleash_rollout, salt)
+            case "unleash":
+                total = self.total_weight or 1000
+                return partial(
+                    vendors.unleash_variants, salt, version=version or 5, total_weight=total
+                )
+            case "flagd":
+                return partial(vendors.flagd, salt, version=version)
+            case "launchdarkly":
+                return partial(vendors.launchdarkly, salt)
+            case "statsig":
+                return partial(vendors.statsig, salt, rollout=rollout)
+            case _:
+                return partial(sha256.buckets, salt)
+
+    def _check_keys(self) -> None:
+        scheme, needed, optional = self.scheme, {}, set()
+        if scheme in _SALTS:
+            needed["salt"] = _SALTS[scheme]
+            if scheme in ("growthbook", "unleash", "statsig"):
+                needed["rule"] = '"rollout" for an on/off percentage, "variants" for weighted ones'
+            if scheme in ("growthbook", "flagd"):
+                needed["version"] = f"that of the hash, one of {_VERSIONS[scheme]}"
+            if self.rule != "rollout" or "rule" not in needed:
+                needed["first"] = '"control" or "canary", whichever the flag lists first'
+                optional |= {"coverage"} if scheme == "growthbook" else set()
+                optional |= {"version", "total_weight"} if scheme == "unleash" else set()
+        if absent := [
+            f"{key} ({hint})" for key, hint in needed.items() if getattr(self, key) is None
+        ]:
+            raise ValueError(f'scheme = "{scheme}" also needs: {"; ".join(absent)}')
+        for key in ("rule", "version", "first", "coverage", "total_weight"):
+            if getattr(self, key) is not None and key not in {*needed, *optional}:
+                rule = f' and rule = "{self.rule}"' if "rule" in needed else ""
+                raise ValueError(f'{key} means nothing with scheme = "{scheme}"{rule}: remove it')
 
 
 class Change(Section, frozen=True, kw_only=True):
