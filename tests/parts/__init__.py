@@ -1,0 +1,1 @@
+"""Real servers for tests and benchmarks, each on free loopback ports."""

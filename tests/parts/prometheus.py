@@ -1,0 +1,74 @@
+"""Prometheus and Alertmanager. Their settings are written as JSON, which is YAML too."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from tests.parts.install import program
+from tests.parts.process import Server
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+class Prometheus(Server):
+    """Scrapes `targets` (HOST:PORT) twice a second, as the job `monitor`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        targets: Sequence[str],
+        rule_files: Sequence[Path] = (),
+        alertmanager: str | None = None,
+    ) -> None:
+        super().__init__(folder)
+        settings: dict[str, Any] = {
+            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "scrape_configs": [{"job_name": "monitor", "static_configs": [{"targets": targets}]}],
+            "rule_files": [str(path) for path in rule_files],
+        }
+        if alertmanager:
+            target = {"static_configs": [{"targets": [alertmanager]}]}
+            settings["alerting"] = {"alertmanagers": [target]}
+        (folder / "prometheus.yml").write_text(json.dumps(settings))
+
+    def start(self) -> None:
+        command = [
+            program("prometheus"),
+            f"--config.file={self.folder / 'prometheus.yml'}",
+            f"--storage.tsdb.path={self.folder / 'data'}",
+            f"--web.listen-address={self.address}",
+        ]
+        self.launch(command, ready=lambda: answers(f"{self.url}/-/ready"))
+
+    def query(self, expression: str) -> list[dict[str, Any]]:
+        """The instant vector: a list of `{"metric": labels, "value": [time, text]}`."""
+        answer = httpx.get(
+            f"{self.url}/api/v1/query", params={"query": expression}, trust_env=False
+        )
+        return answer.raise_for_status().json()["data"]["result"]
+
+
+class Alertmanager(Server):
+    """One node, with no cluster listener."""
+
+    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
+        super().__init__(folder)
+        (folder / "alertmanager.yml").write_text(json.dumps(settings))
+
+    def start(self) -> None:
+        command = [
+            program("prometheus-alertmanager", "alertmanager"),
+            f"--config.file={self.folder / 'alertmanager.yml'}",
+            f"--storage.path={self.folder / 'data'}",
+            f"--web.listen-address={self.address}",
+            "--cluster.listen-address=",
+        ]
+        self.launch(command, ready=lambda: answers(f"{self.url}/-/ready"))
