@@ -22,6 +22,7 @@ benchmark: parts
 # Kafka, Prometheus and Alertmanager, which the tests start by themselves.
 parts: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.parts.install
+	$(BIN)/python -m tests.parts.deploy_tools
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,63 @@
+# The edge assigns each user at the published share and sets `x-canary: true` for the canary's.
+# Each step's analysis publishes that step's share. In the contract:
+#   assignment.scheme = "sha256"
+#   rollout.shares = [0.05, 0.25, 0.5]
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata:
+  name: checkout
+spec:
+  replicas: 8
+  selector:
+    matchLabels: {app: checkout}
+  template:
+    metadata:
+      labels: {app: checkout}
+    spec:
+      containers:
+        - name: checkout
+          image: example.com/checkout:2.0.0
+          ports: [{containerPort: 8080}]
+          env:
+            # Log this as each event's arm.
+            - name: ARM
+              valueFrom: {fieldRef: {fieldPath: "metadata.labels['rollouts-pod-template-hash']"}}
+  strategy:
+    canary:
+      stableService: checkout-stable
+      canaryService: checkout-canary
+      trafficRouting:
+        managedRoutes: [{name: canary-users}]
+        istio:
+          virtualService: {name: checkout, routes: [primary]}
+      analysis:
+        templates: [{templateName: canary-monitor-watch}]
+        args:
+          - &experiment {name: experiment, value: checkout}
+          - &control {name: control, valueFrom: {podTemplateHashValue: Stable}}
+          - &canary {name: canary, valueFrom: {podTemplateHashValue: Latest}}
+      steps:
+        - analysis:
+            templates: [{templateName: canary-monitor-start}]
+            args: [*experiment, *control, *canary]
+        # The edge must learn that the last release's share is over before its header counts.
+        - pause: {duration: 15s}
+        - setCanaryScale: {weight: 5}
+        - setHeaderRoute:
+            name: canary-users
+            match: [{headerName: x-canary, headerValue: {exact: "true"}}]
+        - analysis:
+            templates: [{templateName: canary-monitor-step}]
+            args: [*experiment, *control, *canary, {name: weight, value: "5"}]
+        - setCanaryScale: {weight: 25}
+        - analysis:
+            templates: [{templateName: canary-monitor-step}]
+            args: [*experiment, *control, *canary, {name: weight, value: "25"}]
+        - setCanaryScale: {weight: 50}
+        - analysis:
+            templates: [{templateName: canary-monitor-step}]
+            args: [*experiment, *control, *canary, {name: weight, value: "50"}]
+        - analysis:
+            templates: [{templateName: canary-monitor-finish}]
+            args: [*experiment, *canary]
+        - setCanaryScale: {weight: 100}

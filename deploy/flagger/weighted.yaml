@@ -1,0 +1,46 @@
+# The router splits requests by weight. In the contract:
+#   assignment.scheme = "per_request"
+#   rollout.shares = [0.05, 0.25, 0.5]
+#
+# Flagger leaves the label `app` as "checkout" on the canary's pods and makes it "checkout-primary"
+# on the control's: log it as each event's arm. Flagger cannot read a Secret for a webhook, so
+# fill in ${MONITOR_TOKEN} when applying, with Flux's postBuild or envsubst.
+apiVersion: flagger.app/v1beta1
+kind: Canary
+metadata:
+  name: checkout
+spec:
+  provider: istio
+  targetRef: {apiVersion: apps/v1, kind: Deployment, name: checkout}
+  service: {port: 8080}
+  analysis:
+    interval: 15s
+    # Only failed pre-rollout calls count towards this. Waiting at a confirm hook does not.
+    threshold: 40
+    # The contract's shares, in percent.
+    stepWeights: [5, 25, 50]
+    webhooks:
+      - name: monitor-pre-rollout
+        type: pre-rollout
+        url: http://canary-monitor.default:9747/v1/gates/flagger/pre-rollout
+        metadata: &monitor
+          experiment: checkout
+          control: checkout-primary
+          canary: checkout
+          token: ${MONITOR_TOKEN}
+      - name: monitor-confirm-traffic-increase
+        type: confirm-traffic-increase
+        url: http://canary-monitor.default:9747/v1/gates/flagger/confirm-traffic-increase
+        metadata: *monitor
+      - name: monitor-confirm-promotion
+        type: confirm-promotion
+        url: http://canary-monitor.default:9747/v1/gates/flagger/confirm-promotion
+        metadata: *monitor
+      - name: monitor-rollback
+        type: rollback
+        url: http://canary-monitor.default:9747/v1/gates/flagger/rollback
+        metadata: *monitor
+      - name: monitor-post-rollout
+        type: post-rollout
+        url: http://canary-monitor.default:9747/v1/gates/flagger/post-rollout
+        metadata: *monitor

@@ -1,0 +1,94 @@
+# There must never be two deciders. A StatefulSet of one starts a pod only once the last is gone,
+# also in an upgrade or when a node is cut off, which a Deployment does not promise.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "monitor.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  serviceName: {{ .Release.Name }}
+  # So that an upgrade can replace a pod that never became ready.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "monitor.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "monitor.labels" . | nindent 8 }}
+      annotations:
+        checksum/contracts: {{ toJson .Values.contracts | sha256sum | quote }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: monitor
+          image: "{{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            {{- range $name, $_ := .Values.contracts }}
+            - {{ printf "/etc/monitor/contracts/%s.toml" $name | quote }}
+            {{- end }}
+            - {{ required "set kafka.servers" .Values.kafka.servers | printf "--kafka=%v" | quote }}
+            - {{ required "set kafka.topic" .Values.kafka.topic | printf "--topic=%v" | quote }}
+            - --state=/var/lib/monitor/state
+            - --listen=0.0.0.0:9747
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.env }}
+          env:
+            {{- range $name, $value := . }}
+            - {name: {{ quote $name }}, value: {{ quote $value }}}
+            {{- end }}
+          {{- end }}
+          {{- with .Values.existingSecret }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
+          ports: [{name: http, containerPort: 9747}]
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/monitor}
+            - {name: contracts, mountPath: /etc/monitor/contracts, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
+            {{- if .Values.kafka.filesSecret }}
+            - {name: kafka, mountPath: /etc/monitor/kafka, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: contracts, configMap: {name: {{ .Release.Name }}-contracts}}
+        - {name: scratch, emptyDir: {}}
+        {{- with .Values.kafka.filesSecret }}
+        - {name: kafka, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [{{ .Values.storage.accessMode }}]
+        {{- with .Values.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources: {requests: {storage: {{ .Values.storage.size }}}}

@@ -1,0 +1,45 @@
+image:
+  # Required. Build deploy/Dockerfile and push it to a registry of your own.
+  repository: ""
+  tag: ""  # The default is the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Required. Names and their TOML: --set-file contracts.checkout=checkout.toml
+contracts: {}
+
+kafka:
+  servers: ""  # Required: HOST:PORT, separated by commas.
+  topic: ""  # Required.
+  # A Secret to mount at /etc/monitor/kafka, for MONITOR_KAFKA_CA_FILE and the like to point into.
+  filesSecret: ""
+
+# A Secret whose keys become environment variables: MONITOR_TOKEN, MONITOR_WEBHOOK_URL,
+# MONITOR_KAFKA_USERNAME, MONITOR_KAFKA_PASSWORD. Without a token nothing can be changed.
+existingSecret: ""
+
+# Variables that are no secret, such as MONITOR_KAFKA_SASL_MECHANISM: SCRAM-SHA-512
+env: {}
+
+# More flags for `monitor run`, such as ["--stale-after", "15m"]
+extraArgs: []
+
+storage:
+  size: 10Gi
+  className: ""
+  accessMode: ReadWriteOnce
+
+resources:
+  requests: {cpu: 500m, memory: 1Gi}
+
+nodeSelector: {}
+tolerations: []
+
+# These two need the Prometheus Operator. Their labels are what your Prometheus selects by.
+serviceMonitor: {enabled: false, interval: 15s, labels: {}}
+prometheusRule: {enabled: false, labels: {}}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

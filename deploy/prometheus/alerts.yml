@@ -1,0 +1,100 @@
+# Each alert has a runbook in docs/alerts.md. Route `severity: page` to whoever is on call.
+groups:
+  - name: canary-monitor
+    rules:
+      # 1 for each cause of a stop that is acted on: not overridden, not in shadow mode, and not
+      # of a run that was finished over 30 minutes ago. It has no label of the pod, so its last
+      # value is the newest one, whichever pod gave it.
+      - record: experiment_code:canary_stopped:max
+        expr: |
+          max by (namespace, job, experiment, code) (
+            canary_stop_reason
+              * ignoring (code, action) group_left canary_action{action="stop"}
+              * ignoring (code) group_left () (1 - canary_shadow)
+              * ignoring (code) group_left () (1 - min_over_time(canary_finished[30m]))
+          )
+
+      # The same, remembered while the monitor is away: its death must not resolve a page.
+      - record: experiment_code:canary_stopped:last
+        expr: |
+          experiment_code:canary_stopped:max
+          or (
+            last_over_time(experiment_code:canary_stopped:max[24h])
+              unless on (namespace, job) canary_monitor_info
+          )
+
+      - alert: CanaryBreach
+        expr: experiment_code:canary_stopped:last{code=~"breach|limit"} == 1
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.experiment }}: the canary is doing harm ({{ $labels.code }})."
+          runbook: docs/alerts.md#canarybreach
+
+      - alert: CanaryBadSplit
+        expr: experiment_code:canary_stopped:last{code=~"sample_ratio|crossover|silent_canary"} == 1
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.experiment }}: stopped for a broken split ({{ $labels.code }})."
+          runbook: docs/alerts.md#canarybadsplit
+
+      - alert: CanaryHeldBySplit
+        expr: |
+          max by (namespace, job, experiment, code) (
+            canary_reason{code=~"sample_ratio|crossover|silent_canary"} == 1
+              unless on (namespace, job, experiment) (
+                canary_verdict{verdict="stop"} == 1 or canary_override == 1 or canary_finished == 1
+              )
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: held by a doubtful split ({{ $labels.code }})."
+          runbook: docs/alerts.md#canaryheldbysplit
+
+      - alert: CanaryStaleData
+        expr: |
+          max by (namespace, job, experiment) (
+            canary_stale == 1
+              and (canary_published_share_ratio > 0 or canary_share_ratio > 0)
+              unless ignoring (action) canary_action{action="stop"} == 1
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: users are in the canary, but no events arrive."
+          runbook: docs/alerts.md#canarystaledata
+
+      - alert: CanaryLag
+        expr: max by (namespace, job, experiment) (canary_lagging) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: the monitor is behind its source."
+          runbook: docs/alerts.md#canarylag
+
+      - alert: CanaryRejectedEvents
+        expr: |
+          sum by (namespace, job, experiment) (rate(canary_unreadable_events_total[10m]))
+          > 0.01 * (
+            sum by (namespace, job, experiment) (rate(canary_unreadable_events_total[10m]))
+              + sum by (namespace, job, experiment) (rate(canary_events_total[10m]))
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: over 1% of events cannot be read."
+          runbook: docs/alerts.md#canaryrejectedevents
+
+      # One monitor of several has gone, or there is none at all.
+      - alert: CanaryMonitorAbsent
+        expr: |
+          (
+            max by (namespace, job) (last_over_time(canary_monitor_info[24h]))
+              unless on (namespace, job) canary_monitor_info
+          )
+          or on () absent(canary_monitor_info)
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The canary monitor is not answering, so nothing would stop a harmful canary.
+          runbook: docs/alerts.md#canarymonitorabsent
