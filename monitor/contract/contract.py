@@ -63,6 +63,14 @@ class Contract(Section, frozen=True, kw_only=True):
             )
         if not 1e-6 <= self.alpha <= 0.25:
             raise ValueError("alpha is an error rate from 0.000001 to 0.25: for 5%, write 0.05")
+        if named := {*self.slices.fields, self.events.host} & {*self.events.user, self.events.id}:
+            raise ValueError(f'"{named.pop()}" holds ids, which cannot be slices or hosts: drop it')
+        for name, metric in self.metrics.items():
+            if metric.per_user and self.assignment.scheme == "per_request":
+                raise ValueError(
+                    f"metrics.{name}: `per_user` needs users who stay in one arm; drop it, or"
+                    " change assignment.scheme"
+                )
 
     @staticmethod
     def load(path: str | Path) -> "Contract":
@@ -85,7 +93,11 @@ class Contract(Section, frozen=True, kw_only=True):
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not valid TOML: {error}") from None
         metrics = table.pop("metrics", {})
-        return msgspec.structs.replace(decode(table, Contract), metrics=_metrics(metrics))
+        contract = decode(table, Contract)
+        try:
+            return Contract(**msgspec.structs.asdict(contract) | {"metrics": _metrics(metrics)})
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     @property
     def digest(self) -> str:

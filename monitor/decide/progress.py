@@ -1,0 +1,73 @@
+"""What a stage must have had before it is left, and the budgets that end a rollout."""
+
+import math
+from collections.abc import Iterator
+
+from monitor.arrays import CANARY
+from monitor.contract.values import Duration
+from monitor.decide.quality import fields_seen
+from monitor.decide.report import Reason
+from monitor.decide.situation import Situation
+from monitor.decide.words import number
+from monitor.state.run import RunState
+
+_REJECTED_FOR = {"no_user": "events.user", "other_arm": "events.control and events.canary"}
+
+
+def check_progress(state: RunState, situation: Situation) -> Iterator[Reason]:
+    rollout, stage = situation.contract.rollout, situation.judged
+    if stage is None and situation.live is None:
+        yield _no_data(state)
+    elif situation.live is None:
+        yield Reason(code="not_compared", message="The share is back at 0, so nothing is compared.")
+    elif stage is None or not (situation.live.compared or situation.last):
+        message = "The share is 1, so nothing is compared, and the last share was never judged."
+        yield Reason(code="not_compared", message=message)
+    else:
+        if (users := stage.census(CANARY).users) < rollout.min_users:
+            yield Reason(
+                code="min_users",
+                message=f"The canary has had {users:,.0f} users in this stage, and"
+                f" rollout.min_users is {rollout.min_users:,}.",
+            )
+        lasted = stage.end - stage.clock.start
+        if math.isfinite(lasted) and lasted < rollout.min_duration:
+            yield Reason(
+                code="min_duration",
+                message=f"This stage has lasted {Duration(lasted)}, and rollout.min_duration is"
+                f" {rollout.min_duration}.",
+            )
+        if rollout.max_cost and users and not state.facts["costed"]:
+            yield Reason(
+                code="no_events",
+                message=f'No canary event has had a "{rollout.cost}", so rollout.max_cost cannot'
+                f" be kept.{fields_seen(state)} Name the field in rollout.cost.",
+            )
+
+
+def check_budgets(state: RunState, situation: Situation) -> Reason | None:
+    rollout, cost = situation.contract.rollout, state.facts["cost"]
+    for key, budget, used, spelled in (
+        ("max_users", rollout.max_users, situation.users, f"{situation.users:,} users"),
+        ("max_duration", rollout.max_duration, situation.elapsed, Duration(situation.elapsed)),
+        ("max_cost", rollout.max_cost, cost, f"a cost of {number(cost)}"),
+    ):
+        if budget is not None and used >= budget:
+            return Reason(
+                code="budget",
+                message=f"rollout.{key} is spent, after {spelled}, and the canary is not proven."
+                " That is no sign of harm: allow more, or widen the margins, and run again.",
+            )
+    return None
+
+
+def _no_data(state: RunState) -> Reason:
+    rejected, history = state.intake.rejected, state.facts["history_events"]
+    message = "No event of the rollout has been seen yet."
+    if history:
+        message += f" {history:,} from before it are kept as history."
+    elif rejected:
+        why = max(rejected, key=rejected.__getitem__)
+        hint = f" Check {_REJECTED_FOR[why]}." if why in _REJECTED_FOR else ""
+        message += f" {rejected[why]:,} were rejected as {why}.{hint}{fields_seen(state)}"
+    return Reason(code="no_data", message=message)

@@ -1,0 +1,129 @@
+"""Health of the log: what must be sound before anything is let through. These only hold."""
+
+from collections.abc import Iterator
+
+from monitor.arrays import CANARY, CONTROL
+from monitor.contract import Margin
+from monitor.decide import proof
+from monitor.decide.report import Reason
+from monitor.decide.situation import Situation
+from monitor.decide.views import ARMS, Views
+from monitor.decide.words import number, percent
+from monitor.events.batch import ORDINARY
+from monitor.state.run import RunState
+from monitor.state.stage import Census
+from monitor.stats.boundary import OPEN
+from monitor.stats.comparison import Comparison
+from monitor.stats.families import Family
+from monitor.stats.means import compare_means
+from monitor.stats.summary import Moments
+
+_HOLD_SHARE = 0.1  # Of alpha, for each side of each test. A wrong hold costs only time.
+
+
+def fields_seen(state: RunState) -> str:
+    seen = state.facts["fields"]
+    return f" Fields seen: {', '.join(seen)}." if seen else ""
+
+
+def check_log(state: RunState, situation: Situation) -> Iterator[Reason]:
+    health = situation.contract.health
+    bad = {why: count for why, count in state.intake.rejected.items() if why not in ORDINARY}
+    counted = sum(stage.census(arm).events for stage in state.cohort.stages for arm in ARMS)
+    total = sum(bad.values()) + (counted or state.facts["history_events"])
+    if sum(bad.values()) > health.unreadable_tolerance * total:
+        causes = ", ".join(f"{count:,} {why}" for why, count in bad.items())
+        yield Reason(
+            code="unreadable",
+            message=f"{percent(sum(bad.values()) / total)} of events are unreadable ({causes})."
+            " Fix the log or [events]; health.unreadable_tolerance accepts"
+            f" {percent(health.unreadable_tolerance)}.",
+        )
+    if situation.contract.assignment.scheme != "per_request":
+        yield from _check_volume(state, situation)
+
+
+def lacks_events(state: RunState, key: str) -> bool:
+    """Whether either arm has yet to show a value, of its own or by the contract's `missing`."""
+    stated = state.contract.metrics[key].missing != "skip"
+    gaps = [state.gaps(key, arm) for arm in ARMS]
+    values = [gap.expected - (0 if stated else gap.missing) for gap in gaps]
+    return not (any(values) if state.contract.metrics[key].per_user else all(values))
+
+
+def check_metric(state: RunState, views: Views) -> Iterator[Reason]:
+    key, metric, contract = views.key, views.metric, state.contract
+    gaps = [state.gaps(key, arm) for arm in ARMS]
+    expected, unreadable = sum(g.expected for g in gaps), sum(g.unreadable for g in gaps)
+    garbled = unreadable > contract.health.unreadable_tolerance * expected
+    if garbled and (metric.missing == "skip" or unreadable == expected):
+        wanted = "a number"
+        if metric.bounds and not metric.when:
+            wanted = f"a number from {metric.bounds[0]:g} to {metric.bounds[1]:g}"
+            wanted += " or a truth value; `when` makes a rate of other values" * (
+                metric.kind == "rate"
+            )
+        yield Reason(
+            code="unreadable",
+            metric=key,
+            message=f'{percent(unreadable / expected)} of the values of "{metric.field}" are not'
+            f" {wanted}. Fix the log, or say what they mean in metrics.{key}.missing.",
+        )
+    if lacks_events(state, key):
+        if not metric.optional:
+            yield Reason(
+                code="no_events",
+                metric=key,
+                message=f'{key} has had no value of "{metric.field}" in'
+                f" {'one arm' if any(g.expected > g.missing for g in gaps) else 'either arm'}."
+                f"{fields_seen(state)} Fix metrics.{key}.field, or accept that with"
+                f" metrics.{key}.optional = true.",
+            )
+        if not any(gap.expected > gap.missing for gap in gaps):
+            return
+    if metric.missing == "skip" and not metric.per_user and any(gap.missing for gap in gaps):
+        view = views.missing()
+        if _proven_apart(view, Margin(absolute=metric.missing_tolerance), contract.alpha):
+            yield Reason(
+                code="missing_values",
+                metric=key,
+                message=f'"{metric.field}" is missing from {percent(view.canary.estimate)} of the'
+                f" canary's events and {percent(view.control.estimate)} of the control's, which"
+                f" biases {key}. Say what a missing value means in metrics.{key}.missing, or"
+                f" accept the gap with metrics.{key}.missing_tolerance.",
+            )
+
+
+def _check_volume(state: RunState, situation: Situation) -> Iterator[Reason]:
+    tolerance = situation.contract.health.volume_tolerance
+    for stage in state.cohort.stages:
+        arms = [stage.census(arm) for arm in ARMS]
+        if min(arm.users for arm in arms) < 2 or not stage.compared:
+            continue
+        if stage.inferred and stage is not situation.judged:
+            continue
+        view = compare_means(Family.POSITIVE, _volume(arms[CONTROL]), _volume(arms[CANARY]))
+        alpha = situation.contract.alpha / situation.stages
+        if _proven_apart(view, Margin(relative=tolerance), alpha):
+            yield Reason(
+                code="event_volume",
+                message=f"At a share of {percent(stage.share)}, a canary user logs"
+                f" {number(view.canary.estimate, digits=3)} events and a control user"
+                f" {number(view.control.estimate, digits=3)}. A canary that crashes logs less, and"
+                " one that retries logs more. If it is expected, raise health.volume_tolerance.",
+            )
+
+
+def _volume(arm: Census) -> Moments:
+    mean = arm.events / arm.users
+    variance = max(arm.events_squared / arm.users - mean * mean, 0.0) / (arm.users - 1)
+    return Moments(mean, variance, arm.users)
+
+
+def _proven_apart(view: Comparison, tolerance: Margin, alpha: float) -> bool:
+    effect, allowed = view.estimate.absolute, tolerance.at(view.control.estimate)
+    if not abs(effect) > allowed:
+        return False
+    side = 1 if effect > 0 else -1
+    sure = proof.level(OPEN, view, None, alpha * _HOLD_SHARE)
+    return side * view.bound(-side, sure).absolute > allowed

@@ -1,0 +1,107 @@
+"""Health of the split: sample ratio, crossover and a silent canary. Each can stop, or hold."""
+
+import math
+from collections.abc import Iterator
+
+from monitor.arrays import CANARY, CONTROL
+from monitor.contract.values import Duration
+from monitor.decide.guardrails import HEALTH_SHARE
+from monitor.decide.report import Reason
+from monitor.decide.situation import Situation
+from monitor.decide.words import percent
+from monitor.state.stage import Stage
+from monitor.stats.proportion import proven_outside
+
+# Replica counts and cookies seldom hit a share exactly, so only a miss of this much of it stops.
+_GROSS_MISMATCH = 0.1
+
+Alarm = tuple[Reason, bool]  # And whether it stops.
+
+
+def check_split(situation: Situation, stages: list[Stage], other_arms: int) -> Iterator[Alarm]:
+    contract = situation.contract
+    alpha = contract.alpha * HEALTH_SHARE / situation.stages
+    for stage in stages:
+        if not stage.compared:
+            continue
+        found = [_crossover(situation, stage, alpha / 4)]
+        if stage is situation.live or not stage.inferred:
+            found.append(_sample_ratio(situation, stage, alpha / 2, other_arms))
+        if stage is situation.live:
+            found.append(_silence(situation, stage, alpha / 4))
+        for reason, gross in filter(None, found):
+            # After promotion, a split that looks broken is most likely the move to share 1.
+            excused = situation.promoted and reason.code != "silent_canary"
+            yield reason, gross and not excused and getattr(contract.health, reason.code) == "stop"
+
+
+def _sample_ratio(
+    situation: Situation, stage: Stage, alpha: float, other_arms: int
+) -> Alarm | None:
+    contract, share = situation.contract, stage.share
+    unit, counts = "users", [stage.census(arm).settled_users for arm in (CONTROL, CANARY)]
+    if contract.assignment.scheme == "per_request":
+        unit, counts = "events", stage.facts["settled_events"]
+
+    def misses(tolerance: float) -> bool:
+        slack = tolerance * min(share, 1 - share)
+        return proven_outside(counts[CANARY], sum(counts), share - slack, share + slack, alpha)
+
+    if not misses(tolerance := contract.health.share_tolerance):
+        return None
+    declared = bool(contract.rollout.shares or contract.rollout.schedule)
+    hint = "Check the router, and that both arms log alike"
+    if not declared:
+        hint = "If that is the plan, state it in rollout.shares"
+    elif other_arms and not counts[CANARY]:
+        hint = f"{other_arms:,} events named neither arm, so check events.canary"
+    reason = Reason(
+        code="sample_ratio",
+        message=f"The canary has {counts[CANARY]:,.0f} of {sum(counts):,.0f} {unit}"
+        f" ({percent(counts[CANARY] / sum(counts))}) at a share of {percent(share)}, which is no"
+        f" chance. {hint}; health.share_tolerance accepts a rough split.",
+    )
+    return reason, declared and not stage.inferred and misses(max(tolerance, _GROSS_MISMATCH))
+
+
+def _crossover(situation: Situation, stage: Stage, alpha: float) -> Alarm | None:
+    arms = [stage.census(arm) for arm in (CONTROL, CANARY)]
+    crossed = sum(arm.crossed_users for arm in arms)
+    smaller = min(arms, key=lambda arm: arm.users)
+    observed = situation.contract.assignment.scheme == "observed" or stage.inferred
+    users = smaller.repeat_users if observed else smaller.settled_users
+    tolerance = situation.contract.health.crossover_tolerance
+    if crossed <= tolerance * users or not proven_outside(crossed, users, 0.0, tolerance, alpha):
+        return None
+    what, among = "both arms", " who were seen twice"
+    cause = (
+        "A router that splits requests, not users, is the likely cause: make it sticky, or set"
+        ' assignment.scheme = "per_request"'
+    )
+    if not observed:
+        what, among = "the wrong arm", ""
+        cause += ". Otherwise check assignment.salt"
+    return Reason(
+        code="crossover",
+        message=f"At a share of {percent(stage.share)}, {crossed:,.0f} users were served {what},"
+        f" beside {users:,.0f} users of the smaller arm{among}. {cause}."
+        f" health.crossover_tolerance accepts {percent(tolerance)}.",
+    ), True
+
+
+def _silence(situation: Situation, stage: Stage, alpha: float) -> Alarm | None:
+    """Counted in distinct users, who are assigned independently; one bot's events are not."""
+    users, canary = stage.control_users_since_canary, stage.census(CANARY)
+    seen = canary.users / max(canary.users + stage.census(CONTROL).users, 1)
+    share = 0.9 * min(max(seen, stage.share / 2), stage.share)
+    # A silence may begin at each canary event, and they share alpha in a summable series.
+    chances = 5 * (1 + canary.events) ** 1.25
+    if users * -math.log1p(-share) < math.log(chances / alpha):
+        return None
+    silence = stage.end - (stage.canary_last if canary.users else stage.clock.start)
+    return Reason(
+        code="silent_canary",
+        message=f"The canary has logged nothing for {Duration(min(silence, situation.elapsed))},"
+        f" while {users:,} control users came. Check that it is up and logging;"
+        " health.silence_tolerance says how long its log may lag.",
+    ), silence >= situation.contract.health.silence_tolerance

@@ -1,0 +1,224 @@
+"""One metric's summaries, read as comparisons of the two arms."""
+
+from functools import cached_property
+
+import numpy as np
+
+from monitor.arrays import CANARY, CONTROL
+from monitor.state.cohort import Cohort
+from monitor.state.histograms import CAPPED, PLAIN, UPSET
+from monitor.state.hosts import Hosts
+from monitor.state.stage import MEMORIES, Stage
+from monitor.state.totals import CALM, RECENT, WHOLE
+from monitor.state.weightings import DECLARED, PER_REQUEST
+from monitor.stats import hosts as host_stats
+from monitor.stats.bounded import compare_bounded
+from monitor.stats.comparison import Comparison, Unknown
+from monitor.stats.families import Family
+from monitor.stats.means import MeanArm, compare_means, pooled_dispersion
+from monitor.stats.quantile import compare_quantiles
+from monitor.stats.summary import (
+    ONE,
+    H,
+    Moments,
+    N,
+    Summary,
+    X,
+    adjust,
+    adjusted_moments,
+    history_slope,
+)
+
+ARMS = (CONTROL, CANARY)
+NOTHING = Comparison(Unknown(), Unknown())
+
+_BUSIEST = 0.05  # The share of users that the busiest are at least.
+_TAIL_GAIN = 4.0  # Slowing all values by 1% is taken to move a tail's share by up to 4%.
+_CLEARLY_SHARPER = 0.97  # The declared view is kept unless another's variance is this much of it.
+
+
+class Views:
+    """`stage` is the one being judged. Views are computed when first asked for."""
+
+    def __init__(self, cohort: Cohort, key: str, stage: Stage | None, hosts: Hosts | None) -> None:
+        self.key, self.stage = key, stage
+        self._cohort, self._hosts, self._totals = cohort, hosts, cohort.totals[key]
+        self._quantiles, self._firsts = cohort.quantiles.get(key), cohort.firsts.get(key)
+        self.metric, self.plan = self._totals.metric, self._totals.plan
+        self._known: dict[tuple[str, int], Comparison] = {}
+
+    @cached_property
+    def family(self) -> Family:
+        """That of the per-user totals. For a quantile they hold scores, which are a rate."""
+        facts = self._totals.facts
+        if self.metric.kind in ("rate", "quantile"):
+            return Family.RATE
+        if facts["negatives"]:
+            return Family.SIGNED
+        return Family.SPARSE if 2 * facts["zeros"] >= facts["values"] else Family.POSITIVE
+
+    @property
+    def declared(self) -> Comparison:
+        """The whole rollout, as the contract defines the metric."""
+        return self._view(None, DECLARED)
+
+    @property
+    def per_request(self) -> Comparison:
+        return self._view(None, PER_REQUEST)
+
+    @property
+    def calm(self) -> Comparison:
+        """The judged stage alone, less the windows in which the control was in trouble."""
+        return self._view(self.stage, CALM) if self.stage else NOTHING
+
+    def per_request_in(self, stage: Stage) -> Comparison:
+        return self._view(stage, PER_REQUEST)
+
+    def raw(self, view: int) -> tuple[float, float]:
+        """Each arm's value over the whole rollout, not adjusted for history."""
+        if self._quantiles or (self._firsts and view == DECLARED):
+            comparison = self._view(None, view)
+            return comparison.control.estimate, comparison.canary.estimate
+        control, canary = (summary.moments().mean for summary in self._summaries(WHOLE, view))
+        return control, canary
+
+    def users_with_values(self, arm: int) -> float:
+        return self._totals.summary(arm, WHOLE, DECLARED).products[ONE][ONE]
+
+    @property
+    def events_per_user(self) -> float:
+        return float(self._totals.facts["values"]) / max(sum(map(self.users_with_values, ARMS)), 1)
+
+    @cached_property
+    def sharpest(self) -> int:
+        """The view of the whole rollout that would show a relative effect soonest.
+
+        It is chosen by the control's spread and the arms' sizes, never by the canary's values.
+        """
+        if not self.plan.sharpened:
+            return DECLARED
+        noises = []
+        for view in range(self._totals.whole_views):
+            summaries = self._summaries(WHOLE, view)
+            control, canary = (
+                summaries[0].moments(history_slope(summaries[0])),
+                summaries[1].moments(),
+            )
+            if not (control.users and canary.users):
+                return DECLARED
+            spread = pooled_dispersion(self.family, [control], control.mean)[0]
+            noises.append(spread * (1 / control.users + 1 / canary.users))
+        best = min(range(len(noises)), key=noises.__getitem__)
+        return best if noises[best] < _CLEARLY_SHARPER * noises[DECLARED] else DECLARED
+
+    def whole(self, view: int) -> Comparison:
+        return self._view(None, view)
+
+    def recent(self, stage: Stage | None, memory: int) -> Comparison:
+        """Events weighed by their age. For a quantile this compares scores: see `Quantiles`."""
+        if stage is None or not self.plan.recent:
+            return NOTHING
+        if (stage.name, RECENT + memory) not in self._known:
+            control, canary = self._summaries(stage.name, RECENT + memory)
+            # Were the canary's events much older than the control's, periods would be compared.
+            timely = (
+                not stage.compared or canary.weight > control.weight * stage.weight(CONTROL) / 10
+            )
+            found = self._of_means(control, canary) if timely else NOTHING
+            self._known[stage.name, RECENT + memory] = found
+        return self._known[stage.name, RECENT + memory]
+
+    def recents(self, stage: Stage | None) -> list[Comparison]:
+        return [self.recent(stage, memory) for memory in range(len(MEMORIES))]
+
+    def busiest(self) -> Comparison:
+        """Estimates only, for the users with the most events in the judged stage."""
+        if self.stage is None or not self.plan.recent or not self.plan.sticky:
+            return NOTHING
+        arms = [self._totals.activity(arm, self.stage.name) for arm in ARMS]
+        users = sum(terms[ONE] for terms, _ in arms)
+        at_least = np.cumsum(users[::-1])[::-1]
+        cut = int(np.count_nonzero(at_least >= _BUSIEST * at_least[0] - 1e-6)) - 1
+        # Within reason, busier users count for more: harm may fall on the very busiest alone.
+        weights = 2.0 ** np.minimum(np.arange(len(users) - cut), 2)
+        sums = [(terms[:, cut:] @ weights).tolist() for terms, _ in arms]
+        if cut < 2 or min(terms[N] for terms in sums) < 1e-6:
+            return NOTHING
+        control, canary = (pivot + s[X] / s[N] for s, (_, pivot) in zip(sums, arms, strict=True))
+        if min(map(len, sums)) > H:
+            slope = history_slope(self._summaries(self.stage.name, CALM)[0])
+            lift = slope * (sums[CANARY][H] / sums[CANARY][N] - sums[CONTROL][H] / sums[CONTROL][N])
+            canary = adjust(self.family, control, canary, lift)[0]
+        return Comparison(Unknown(control), Unknown(canary))
+
+    def missing(self) -> Comparison:
+        """The share of events without a value."""
+        arms = [self._totals.summary(arm, WHOLE, 0, "missing").moments() for arm in ARMS]
+        return compare_means(Family.RATE, *arms)
+
+    def is_calm(self) -> bool:
+        calm = self._cohort.calm
+        return not (calm and self.stage) or calm.calm_at(self.key, self.stage.end)
+
+    @cached_property
+    def host_variances(self) -> tuple[float, float]:
+        stages = [stage for stage in self._cohort.stages if stage.compared]
+        if not self._hosts or not stages or self._firsts:
+            return 0.0, 0.0
+        control, canary = ([self._hosts.totals(self.key, s, arm) for s in stages] for arm in ARMS)
+        relative = not self._quantiles and self.family is not Family.SIGNED
+        return host_stats.arm_variances(control, canary, relative)
+
+    def _summaries(self, scope: str, view: int) -> list[Summary]:
+        return [self._totals.summary(arm, scope, view) for arm in ARMS]
+
+    def _view(self, stage: Stage | None, view: int) -> Comparison:
+        scope = stage.name if stage else WHOLE
+        if (scope, view) not in self._known:
+            if self._firsts:
+                found = self._exact(stage or self.stage)
+            elif self._quantiles:
+                found = self._on_hosts(self._of_quantiles(stage, view))
+            else:
+                found = self._of_means(*self._summaries(scope, view))
+            self._known[scope, view] = found
+        return self._known[scope, view]
+
+    def _exact(self, stage: Stage | None) -> Comparison:
+        if not (stage and self._firsts):
+            return NOTHING
+        control, canary = self._firsts.histograms[stage.name]
+        return compare_bounded(control, canary, self._firsts.bounds)
+
+    def _of_means(self, control: Summary, canary: Summary) -> Comparison:
+        moments = adjusted_moments(self.family, control, canary)
+        return self._on_hosts(compare_means(self.family, *moments))
+
+    def _of_quantiles(self, stage: Stage | None, view: int) -> Comparison:
+        assert self._quantiles
+        quantile, layer = self._quantiles.quantile, PLAIN if view == PER_REQUEST else CAPPED
+        distributions, tails = [], []
+        for arm, summary in zip(
+            ARMS, self._summaries(stage.name if stage else WHOLE, view), strict=True
+        ):
+            blend = [(s, layer, s.weight(arm)) for s in self._cohort.stages if s.compared]
+            if stage:
+                blend = [(stage, layer, 1.0), *([(stage, UPSET, -1.0)] if view == CALM else [])]
+            users = summary.moments().users
+            distribution = self._quantiles.distribution(arm, blend) if users else None
+            distributions.append(distribution)
+            tails.append(
+                self._quantiles.tail(arm, blend, distribution.cut(quantile), users)
+                if distribution
+                else Moments()
+            )
+        return compare_quantiles(quantile, distributions, tails)
+
+    def _on_hosts(self, comparison: Comparison) -> Comparison:
+        if not any(self.host_variances):
+            return comparison
+        variances = self.host_variances
+        if self._quantiles and isinstance(comparison.control, MeanArm):
+            variances = (variances[0] * _TAIL_GAIN**2, variances[1] * _TAIL_GAIN**2)
+        relative = self.family is not Family.SIGNED and not comparison.level < 0
+        return host_stats.widen(comparison, variances, relative)

@@ -1,0 +1,82 @@
+"""Numbers and metrics in plain words."""
+
+import math
+
+from monitor.contract import Margin, Metric
+from monitor.stats.comparison import Comparison
+
+
+def percent(fraction: float, sign: str = "") -> str:
+    """
+    >>> percent(0.05), percent(0.00012345), percent(12.5, "+")
+    ('5%', '0.0123%', '+1,250%')
+    """
+    return f"{number(100 * fraction, sign, digits=3)}%" if math.isfinite(fraction) else "unbounded"
+
+
+def number(value: float, sign: str = "", digits: int = 4) -> str:
+    if not math.isfinite(value):
+        return "unknown" if math.isnan(value) else "unbounded"
+    return f"{value:{sign},.0f}" if 1e15 > abs(value) >= 999.5 else f"{value:{sign}.{digits}g}"
+
+
+def level(metric: Metric, value: float) -> str:
+    if metric.kind != "rate" or not math.isfinite(value):
+        return number(value)
+    return f"{100 * value:.5g}%" if value > 0.9 else percent(value)
+
+
+def difference(metric: Metric, value: float, sign: str = "+") -> str:
+    if metric.kind == "rate" and math.isfinite(value):
+        return f"{number(100 * value, sign, digits=3)} points"
+    return number(value, sign)
+
+
+def margin(metric: Metric, tolerance: Margin, control: float) -> str:
+    """The part of the margin that applies at this level of the control."""
+    if is_relative(tolerance, control):
+        return percent(tolerance.relative or 0.0)
+    return difference(metric, tolerance.absolute or 0.0, "")
+
+
+def is_relative(tolerance: Margin, control: float) -> bool:
+    if tolerance.relative is None or tolerance.absolute is None:
+        return tolerance.absolute is None
+    return tolerance.relative * abs(control) > tolerance.absolute
+
+
+def arms(metric: Metric, view: Comparison) -> str:
+    """Both arms' values, and the relative effect where there is one."""
+    relative = view.estimate.relative
+    change = f" ({percent(relative, '+')})" if math.isfinite(relative) else ""
+    canary, control = level(metric, view.canary.estimate), level(metric, view.control.estimate)
+    return f"{canary} in the canary against {control} in the control{change}"
+
+
+def estimand(metric: Metric, cap: float) -> str:
+    """What is estimated.
+
+    >>> estimand(Metric(field="error", kind="rate", better="lower", limit=0.1), 10)
+    'the rate of error per event, a user counting for at most 10 events in a stage'
+    """
+    field = metric.field
+    if metric.per_user == "any":
+        return f"the share of users with any {field} in a stage"
+    if metric.per_user == "sum":
+        return f"the total {field} per user in a stage"
+    what = {
+        "rate": f"the rate of {field}",
+        "mean": f"the mean of {field}",
+        "ratio": f"the total {field} over the total {metric.denominator}",
+        "quantile": f"the p{100 * (metric.quantile or 0):g} of {field}",
+    }[metric.kind]
+    if metric.method == "exact":
+        return f"{what} in each user's first event of the stage"
+    if math.isinf(cap):
+        return f"{what}, every event weighing the same"
+    if cap == 1:
+        return f"{what}, every user weighing the same in a stage"
+    most = "about" if metric.kind == "quantile" else "at most"
+    return f"{what} per event, a user counting for {most} {cap:g} events in a stage" + (
+        " at most" if metric.kind == "quantile" else ""
+    )

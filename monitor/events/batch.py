@@ -1,0 +1,94 @@
+"""Checked events, in columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from monitor.arrays import Codes, Floats, Keys, Mask, Rows
+from monitor.events.columns import Column
+
+
+class Rejection(IntEnum):
+    """Why an event does not count. Reports give the name in lower case."""
+
+    NONE = 0
+    # Ordinary in a healthy log.
+    FILTERED = 1
+    DUPLICATE = 2
+    OTHER_ARM = 3
+    NO_USER = 4
+    OUTSIDE_ROLLOUT = 5
+    # Unreadable.
+    NO_ARM = 6
+    BAD_TIME = 7
+    BAD_SHARE = 8
+    NO_SHARE = 9
+    TOO_MANY_SHARES = 10
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+ORDINARY = frozenset(reason.label for reason in Rejection if reason <= Rejection.OUTSIDE_ROLLOUT)
+
+# A metric's value in an event is a finite number, or one of these.
+MISSING, UNREADABLE, UNMEASURED = np.nan, np.inf, -np.inf
+
+
+@dataclass(frozen=True)
+class Events:
+    """One row for each event offered, whether it counts or not."""
+
+    rejection: Codes
+    time: Floats  # NaN: none.
+    user: Keys  # 0: none.
+    id: Keys  # 0: none.
+    served: Codes  # The arm that the event names: CONTROL, CANARY or NO_ARM.
+    share: Floats  # The share that the event names. NaN: none.
+    partition: NDArray[np.int32]
+    position: NDArray[np.int64]
+    values: dict[str, Floats]  # By metric.
+    denominators: dict[str, Floats]  # By ratio metric.
+    cost: Floats | None
+    id_text: Column
+    user_text: Column | None  # Kept only where a scheme hashes it.
+    labels: dict[str, Column]  # By slice or host field.
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice | Rows | Mask) -> "Events":
+        if isinstance(rows, slice):
+            return _combine([self], lambda columns: columns[0][rows])
+        picked = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        return _combine([self], lambda columns: columns[0].take(picked))
+
+    @staticmethod
+    def concat(batches: Sequence["Events"]) -> "Events":
+        return batches[0] if len(batches) == 1 else _combine(batches, _join)
+
+
+def _join(columns: list[Any]) -> Any:
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    if len({column.type for column in columns}) > 1:
+        columns = [column.cast(pa.string()) for column in columns]
+    return pa.concat_arrays(columns)
+
+
+_FIELDS = [field.name for field in fields(Events)]
+
+
+def _combine(batches: Sequence[Events], merge: Callable[[list[Any]], Any]) -> Events:
+    def merged(parts: list[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {name: merge([part[name] for part in parts]) for name in parts[0]}
+        return None if parts[0] is None else merge(parts)
+
+    return Events(*(merged([getattr(batch, name) for batch in batches]) for name in _FIELDS))

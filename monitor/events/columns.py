@@ -1,0 +1,123 @@
+"""Any table that a caller may hold, as Arrow columns looked up by field name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.errors import InputError
+
+Column = Any  # A pyarrow.Array of a scalar type; pyarrow has no stubs.
+
+
+class Columns:
+    """A mapping of names to lists or arrays, or a pandas, polars or Arrow table."""
+
+    def __init__(self, table: Any) -> None:
+        if isinstance(table, Mapping):
+            self._raw = dict(table)
+        elif hasattr(table, "columns"):
+            names = getattr(table, "column_names", table.columns)
+            self._raw = {name: table[name] for name in names}
+        else:
+            raise InputError(
+                "events come in columns: pass a mapping of field names to lists or arrays, or a"
+                f" pandas, polars or Arrow table, not a {type(table).__name__}"
+            )
+        lengths = {name: _length(name, column) for name, column in self._raw.items()}
+        if len(set(lengths.values())) > 1:
+            raise InputError(f"columns must be equally long, and these have {lengths} rows")
+        self.size = next(iter(lengths.values()), 0)
+        self._found: dict[str, Column | None] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self._raw]
+
+    def has(self, field: str) -> bool:
+        return self.get(field) is not None
+
+    def get(self, field: str) -> Column | None:
+        """The column of that name, else what "a.b" reaches inside `a`. None if it has no value."""
+        if field not in self._found:
+            raw = _find(self._raw, field)
+            column = None if raw is None else as_arrow(raw)
+            empty = column is None or column.null_count == len(column)
+            self._found[field] = None if empty else column
+        return self._found[field]
+
+
+def as_arrow(raw: Any) -> Column:
+    """One flat Arrow array, with nulls for None and NaN. Values of mixed types become text."""
+    if hasattr(raw, "to_arrow"):
+        raw = raw.to_arrow()
+    if not isinstance(raw, pa.Array | pa.ChunkedArray):
+        try:
+            raw = pa.array(raw, from_pandas=True)
+        except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+            return _as_text(raw)
+    if isinstance(raw, pa.ChunkedArray):
+        raw = raw.combine_chunks()
+    if pa.types.is_dictionary(raw.type):
+        raw = raw.cast(pa.dictionary(raw.type.index_type, _plain(raw.type.value_type)))
+        raw = raw.dictionary_decode()
+    try:
+        return raw if _plain(raw.type) == raw.type else raw.cast(_plain(raw.type))
+    except pa.ArrowException:
+        return _as_text(raw.to_pylist())
+
+
+def _plain(kind: Any) -> Any:
+    is_scalar = pa.types.is_primitive(kind) or pa.types.is_null(kind)
+    return kind if is_scalar else pa.string()
+
+
+def _as_text(values: Any) -> Column:
+    return pa.array([_spell(value) for value in values], pa.string())
+
+
+def _spell(value: object) -> bytes | None:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if isinstance(value, bool | np.bool_):
+        value = str(value).lower()
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).encode(errors="backslashreplace")
+
+
+def _length(name: object, column: Any) -> int:
+    if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
+        raise InputError(f'column "{name}" must be a list or an array, with one value an event')
+    return len(column)
+
+
+def _find(raw: Mapping[str, Any], field: str) -> Any:
+    if field in raw:
+        return raw[field]
+    for name, column in raw.items():
+        if field.startswith(f"{name}."):
+            return _inside(column, field[len(name) + 1 :])
+    return None
+
+
+def _inside(column: Any, field: str) -> Any:
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        if pa.types.is_struct(column.type):
+            members = {
+                member.name: pc.struct_field(column, [member.name]) for member in column.type
+            }
+            return _find(members, field)
+        column = column.to_pylist()
+    return [_reach(value, field) for value in column]
+
+
+def _reach(value: object, field: str) -> object:
+    if not isinstance(value, Mapping):
+        return None
+    outer, dot, inner = field.partition(".")
+    return value[field] if field in value else _reach(value.get(outer), inner) if dot else None

@@ -1,0 +1,75 @@
+"""Conditions and filters, evaluated on columns."""
+
+import operator
+
+import numpy as np
+
+from monitor.arrays import Floats, Mask
+from monitor.contract import Condition, Filter
+from monitor.events.columns import Column, Columns
+from monitor.events.numbers import ABSENT, UNREADABLE, read_numbers
+from monitor.events.text import map_labels
+
+
+def evaluate(condition: Condition, column: Column | None, size: int) -> Floats:
+    """1 where the condition holds and 0 where not; absent or unreadable where the value is."""
+    outcome = np.full(size, ABSENT) if column is None else _on_values(condition, column)
+    if condition.present is None:
+        return outcome
+    absent = np.isnan(outcome)
+    return np.where(absent, 0.0, outcome) if condition.present else absent.astype(np.float64)
+
+
+def select(where: Filter | None, exclude: Filter | None, columns: Columns) -> Mask | None:
+    """The events that match `where` and not `exclude`. None stands for all of them."""
+    if where is None and exclude is None:
+        return None
+    kept = np.ones(columns.size, np.bool_) if where is None else _matches(where, columns)
+    return kept if exclude is None else kept & ~_matches(exclude, columns)
+
+
+def _matches(clauses: Filter, columns: Columns) -> Mask:
+    matched = np.zeros(columns.size, np.bool_)
+    for clause in clauses:
+        tests = [evaluate(test, columns.get(field), columns.size) == 1 for field, test in clause]
+        matched |= np.logical_and.reduce(tests)
+    return matched
+
+
+def _on_values(condition: Condition, column: Column) -> Floats:
+    edges = [
+        (compare, edge)
+        for compare, edge in (
+            (operator.ge, condition.at_least),
+            (operator.le, condition.at_most),
+            (operator.gt, condition.above),
+            (operator.lt, condition.below),
+        )
+        if edge is not None
+    ]
+    words = (condition.one_of, condition.not_one_of, condition.starts_with)
+    if not edges:
+        return _on_text(condition, column)
+    # After a retry, the last attempt's status is the one that the user got.
+    numbers = read_numbers(column, attempts=operator.itemgetter(-1))
+    held = np.logical_and.reduce([compare(numbers, edge) for compare, edge in edges])
+    if any(test is not None for test in words):
+        held &= _on_text(condition, column) == 1
+    return np.where(np.isfinite(numbers), held, np.where(np.isnan(numbers), ABSENT, UNREADABLE))
+
+
+def _on_text(condition: Condition, column: Column) -> Floats:
+    wanted = None if condition.one_of is None else {label.lower() for label in condition.one_of}
+    unwanted = {label.lower() for label in condition.not_one_of or ()}
+    prefix = (condition.starts_with or "").lower()
+
+    def holds(text: str) -> bool:
+        last = text.rpartition(", ")[2]
+        label = last if last.isdigit() and text[0].isdigit() else text
+        return (
+            (wanted is None or label in wanted)
+            and label not in unwanted
+            and label.startswith(prefix)
+        )
+
+    return map_labels(column, holds, ABSENT)

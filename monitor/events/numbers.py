@@ -1,0 +1,65 @@
+"""Columns read as numbers. NaN is absent and infinity is unreadable."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.arrays import Floats
+from monitor.events.columns import Column
+from monitor.events.text import map_labels
+
+ABSENT, UNREADABLE = math.nan, math.inf
+LARGEST = 1e30  # Squares of sums of these stay finite.
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+WORDS_FOR_ABSENT = frozenset(["", "-", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n"])
+_TRUTHS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
+_BETWEEN_ATTEMPTS = re.compile(r", | : ")
+
+Attempts = Callable[[Sequence[float]], float]
+
+
+def read_numbers(column: Column, attempts: Attempts = math.fsum) -> Floats:
+    """Numbers, numeric text and truth values.
+
+    A proxy that retries logs one value for each attempt; `attempts` makes one number of them.
+
+    >>> read_numbers(pa.array(["1.5", "TRUE", "-", "0.25, 0.5", "1,5"])).tolist()
+    [1.5, 1.0, nan, 0.75, inf]
+    """
+    values = read_with(column, lambda text: _number(text, attempts))
+    huge = np.abs(values) > LARGEST
+    return np.where(huge, UNREADABLE, values) if huge.any() else values
+
+
+def read_with(column: Column, meaning: Callable[[str], float]) -> Floats:
+    """Plain numbers at once, and all other text through `meaning`."""
+    values: Floats
+    if pa.types.is_duration(column.type):
+        column = pc.divide(column.cast(pa.duration("ns")).cast(pa.int64()), 1e9)
+    elif pa.types.is_temporal(column.type):
+        column = column.cast(pa.string())
+    try:
+        # Arrow is slow to fail on a long column, so a few values try first.
+        column[:8].cast(pa.float64(), safe=False)
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        plain = pc.match_substring_regex(column, f"^{NUMBER}$").fill_null(False)
+        mask = plain.to_numpy(zero_copy_only=False)
+        values = np.empty(len(column))
+        values[mask] = column.filter(plain).cast(pa.float64()).to_numpy()
+        values[~mask] = map_labels(column.filter(~mask), meaning, ABSENT)
+    return values
+
+
+def _number(text: str, attempts: Attempts) -> float:
+    if text in _TRUTHS:
+        return _TRUTHS[text]
+    parts = [part for part in _BETWEEN_ATTEMPTS.split(text) if part not in WORDS_FOR_ABSENT]
+    if not all(re.fullmatch(NUMBER, part) and abs(float(part)) <= LARGEST for part in parts):
+        return UNREADABLE
+    return attempts([float(part) for part in parts]) if parts else ABSENT

@@ -1,0 +1,134 @@
+"""Reads columns as a contract describes them. A bad event is marked, never raised."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from monitor.arrays import CANARY, CONTROL, NO_ARM, Codes, Floats, Keys
+from monitor.contract import Contract, Fields, Metric, Run
+from monitor.events.batch import MISSING, UNMEASURED, UNREADABLE, Events, Rejection
+from monitor.events.columns import Column, Columns
+from monitor.events.conditions import evaluate, select
+from monitor.events.numbers import read_numbers
+from monitor.events.text import map_labels, read_identities, read_keys, read_text
+from monitor.events.times import read_seconds
+
+_OTHER_ARM = -2
+_DEFAULTS = Fields()
+
+
+def read_events(
+    contract: Contract,
+    run: Run,
+    columns: Columns,
+    *,
+    times: ArrayLike | None,
+    partition: ArrayLike,
+    positions: ArrayLike,
+) -> Events:
+    """`times` stand in where an event has none of its own."""
+    fields, size = contract.events, columns.size
+    hashed = contract.assignment.scheme not in ("observed", "per_request")
+
+    users, ids = _users(fields, columns), columns.get(fields.id)
+    user = _keys(users, size)
+    served = _arms(fields, run, columns)
+    share = _numbers(columns, fields.share)
+    time = np.full(size, np.nan) if (raw := columns.get(fields.time)) is None else read_seconds(raw)
+    if times is not None:
+        time = np.where(np.isnan(time), times, time)
+    # Whoever names a time field expects one: a misspelt name must not switch off `min_duration`.
+    bad_time = np.isinf(time) if fields.time == _DEFAULTS.time else ~np.isfinite(time)
+
+    rejection = np.zeros(size, np.int8)  # Where several reasons apply, the last below is given.
+    rejection[(share < 0) | (share > 1)] = Rejection.BAD_SHARE
+    rejection[bad_time] = Rejection.BAD_TIME
+    if not hashed:
+        rejection[(served == NO_ARM) & (share != 0)] = Rejection.NO_ARM
+    rejection[user == 0] = Rejection.NO_USER
+    rejection[served == _OTHER_ARM] = Rejection.OTHER_ARM
+    if (kept := select(fields.where, fields.exclude, columns)) is not None:
+        rejection[~kept] = Rejection.FILTERED
+
+    values, denominators = {}, {}
+    for name, metric in contract.metrics.items():
+        values[name], denominator = _measure(metric, columns)
+        if denominator is not None:
+            denominators[name] = denominator
+    label_fields = [*contract.slices.fields, *([fields.host] if fields.host else [])]
+    return Events(
+        rejection=rejection,
+        time=np.where(np.isinf(time), np.nan, time),
+        user=user,
+        id=_keys(ids, size),
+        served=np.maximum(served, NO_ARM),
+        share=np.round(share, 6),
+        partition=np.full(size, partition, np.int32),
+        position=np.array(positions, np.int64),
+        values=values,
+        denominators=denominators,
+        cost=_numbers(columns, contract.rollout.cost) if contract.rollout.max_cost else None,
+        id_text=_spelled(ids, size),
+        user_text=_spelled(users, size) if hashed else None,
+        labels={field: _labels(columns.get(field), size) for field in label_fields},
+    )
+
+
+def _users(fields: Fields, columns: Columns) -> Column | None:
+    found = [column for name in fields.user if (column := columns.get(name)) is not None]
+    if len(found) > 1:
+        return pc.coalesce(*map(read_identities, found))
+    return found[0] if found else None
+
+
+def _keys(ids: Column | None, size: int) -> Keys:
+    return np.zeros(size, np.uint64) if ids is None else read_keys(ids)
+
+
+def _spelled(ids: Column | None, size: int) -> Column:
+    """Ids that `read_identities` can spell later, for the few that are ever needed as text."""
+    if ids is None:
+        return pa.nulls(size, pa.string())
+    if pa.types.is_integer(ids.type):
+        return pc.add(ids, pa.scalar(0, ids.type))  # A copy: the caller may reuse its array.
+    return ids if pa.types.is_string(ids.type) else read_identities(ids)
+
+
+def _labels(column: Column | None, size: int) -> Column:
+    return pa.nulls(size, pa.string()) if column is None else read_text(column)
+
+
+def _numbers(columns: Columns, field: str) -> Floats:
+    """A new array, since the caller may reuse its own."""
+    column = columns.get(field)
+    return np.full(columns.size, MISSING) if column is None else read_numbers(column).copy()
+
+
+def _arms(fields: Fields, run: Run, columns: Columns) -> Codes:
+    if (column := columns.get(fields.arm)) is None:
+        return np.full(columns.size, NO_ARM, np.int8)
+    arms = {
+        (run.control or fields.control).strip().lower(): CONTROL,
+        (run.canary or fields.canary).strip().lower(): CANARY,
+    }
+    return map_labels(column, lambda label: arms.get(label, _OTHER_ARM), NO_ARM).astype(np.int8)
+
+
+def _measure(metric: Metric, columns: Columns) -> tuple[Floats, Floats | None]:
+    if metric.when:
+        values = evaluate(metric.when, columns.get(metric.field), columns.size)
+    else:
+        values = _numbers(columns, metric.field)
+    if metric.bounds:
+        lowest, highest = metric.bounds
+        values[(values < lowest) | (values > highest)] = UNREADABLE
+    denominator = None
+    if metric.denominator:
+        denominator = _numbers(columns, metric.denominator)
+        values[np.isnan(denominator)] = MISSING
+        values[(denominator < 0) | np.isinf(denominator)] = UNREADABLE
+        denominator[~np.isfinite(denominator) | (denominator < 0)] = 0
+    if (kept := select(metric.where, metric.exclude, columns)) is not None:
+        values[~kept] = UNMEASURED
+    return values, denominator

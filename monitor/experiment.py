@@ -1,0 +1,131 @@
+"""One run of one contract: events in, reports out."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from monitor.contract import Contract, Run
+from monitor.decide.look import look, moment
+from monitor.decide.report import Reason, Report
+from monitor.decide.situation import Situation
+from monitor.decide.verdict import Ruling
+from monitor.errors import InputError
+from monitor.events.batch import Events
+from monitor.events.columns import Columns
+from monitor.events.read import read_events
+from monitor.state.run import RunState
+from monitor.state.table import Changes, Shelf
+
+STATE_VERSION = 1
+_FIELDS_NAMED, _LONGEST_FIELD = 50, 80
+
+
+class Experiment:
+    """Batch size changes no estimate, and a look may be taken at any time. Not thread-safe.
+
+    >>> experiment = Experiment(Contract.parse('''
+    ...     name = "checkout"
+    ...     metrics.error = { kind = "rate", better = "lower", margin = { relative = 0.25 } }
+    ... '''))
+    >>> experiment.ingest({
+    ...     "user_id": range(200), "arm": ["control", "canary"] * 100, "error": [0, 1, 0, 0] * 50
+    ... })
+    >>> report = experiment.look()
+    >>> report.verdict, report.reasons[0].code, report.metrics["error"].canary
+    ('stop', 'breach', 0.5)
+    """
+
+    def __init__(self, contract: Contract, run: Run | None = None) -> None:
+        self._open(contract, run or Run(), Shelf())
+
+    @classmethod
+    def restore(
+        cls, contract: Contract, run: Run, saved: Iterable[Mapping[str, NDArray[Any]]]
+    ) -> "Experiment":
+        """Resume from one complete set of `changes` and the later ones, in order."""
+        experiment = cls.__new__(cls)
+        experiment._open(contract, run, Shelf(saved))
+        return experiment
+
+    def ingest(self, columns: Any) -> None:
+        """Count events: a mapping of names to arrays or lists; a pandas, polars or Arrow table."""
+        self.add(self.read(columns))
+
+    def read(
+        self,
+        columns: Any,
+        *,
+        times: ArrayLike | None = None,
+        partition: ArrayLike = 0,
+        positions: ArrayLike | None = None,
+    ) -> Events:
+        """Check events without counting them. Bad ones are marked, and counted by `add`.
+
+        `times` stand in where an event has none. `positions` say where events are in their
+        source; by default they are numbered as they are added.
+        """
+        table = Columns(columns)
+        self.saw_fields(name for name in table.names if name not in self._fields or table.has(name))
+        if positions is None:
+            positions = np.arange(self._facts["offered"], self._facts["offered"] + table.size)
+        return read_events(
+            self.contract, self.run, table, times=times, partition=partition, positions=positions
+        )
+
+    def add(self, events: Events) -> None:
+        self._facts["offered"] += len(events)
+        self._state.add(events)
+
+    def reject(self, reason: str, count: int = 1) -> None:
+        """Count messages that never became events. They weigh as unreadable."""
+        self._state.intake.reject(reason, count)
+
+    def saw_fields(self, names: Iterable[str]) -> None:
+        """Note fields that events have, to be named when the contract's are not among them."""
+        seen = self._state.facts["fields"]
+        if len(seen) < _FIELDS_NAMED:
+            seen[:] = sorted({*seen, *(name[:_LONGEST_FIELD] for name in names)})[:_FIELDS_NAMED]
+
+    def forewarn(self, events: Events) -> None:
+        """Show all events that wait behind a lagging partition, so that `max_events` stops now."""
+        self._state.forewarn(events)
+
+    def tell_share(self, share: float, at: float) -> None:
+        """Log that the share changed at that time, for events that carry none."""
+        if not 0 <= share <= 1:
+            raise InputError(f"a share is a fraction between 0 and 1, not {share:g}")
+        self._state.flush()
+        self._state.intake.shares.tell(share, at)
+
+    def stop(self, message: str) -> None:
+        """Stop by hand. Like any stop it is final, and an earlier one stands."""
+        self._state.refresh()
+        now = moment(self._state, Situation.of(self._state, None, self._ruling.promoted))
+        self._ruling.stop(Reason(code="manual", message=message), now)
+
+    def look(self) -> Report:
+        """The verdict on all events so far. It uses event time only."""
+        self._state.refresh()
+        return look(self._state, self._ruling, self.run, self._facts["contract"])
+
+    def changes(self, everything: bool = False) -> Changes:
+        """The state that changed since the last call, as copies."""
+        self._state.flush()
+        return self._shelf.changes(everything)
+
+    def _open(self, contract: Contract, run: Run, shelf: Shelf) -> None:
+        self.contract, self.run, self._shelf = contract, run, shelf
+        self._fields, digest = frozenset(contract.fields), contract.digest
+        self._facts = shelf.facts("experiment", version=STATE_VERSION, contract=digest, offered=0)
+        if self._facts["version"] > STATE_VERSION:
+            raise InputError(f"the state of {contract.name} was stored by a later version: upgrade")
+        if self._facts["contract"] != digest:
+            raise InputError(
+                f"the state of {contract.name} was built under another contract (hash"
+                f" {self._facts['contract'][:12]}, now {digest[:12]}). Rules cannot change once"
+                " data has been seen: restore that contract, or begin anew under another name"
+            )
+        self._state = RunState(shelf, contract, run)
+        self._ruling = Ruling(shelf.facts("ruling"))

@@ -1,0 +1,144 @@
+"""Finds the five-minute windows in which the control itself was in trouble.
+
+An outage that hits both arms raises the control's level, and with it a relative margin. Proof of
+safety therefore leaves such windows out.
+"""
+
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import CONTROL, Floats, Mask, Rows, scramble
+from monitor.state.index import Index, distinct
+from monitor.state.table import Shelf
+from monitor.state.visits import Readings, Visits
+
+WINDOW = 300.0
+_LOOKBACK = 288  # Windows: a day of them.
+_JOURNAL = 1 << 18  # So many of the latest events follow when their window's judgement changes.
+
+
+class Correction(NamedTuple):
+    """Events to leave out of a calm view, or with `sign` -1 to take back in."""
+
+    metric: str
+    share: float
+    rows: Rows
+    readings: Readings
+    sign: int
+
+
+class Calm:
+    def __init__(self, shelf: Shelf, metrics: dict[str, tuple[str, int]]) -> None:
+        """`metrics` gives each watched metric's name in storage, and its number of readings."""
+        self._metrics = metrics
+        self._windows = shelf.table("windows", window=np.int64)
+        self._journal = shelf.table("journal", row=np.uint32, share=np.float64, window=np.uint32)
+        for stored, readings in metrics.values():
+            for part in ("count", "sum", "squares"):
+                self._windows.declare(f"{stored}/{part}", np.float64)
+            self._windows.declare(f"{stored}/upset", np.bool_)
+            for reading in range(readings):
+                self._journal.declare(f"{stored}/{reading}", np.float64)
+        self._index = Index(self._windows)
+        self._facts = shelf.facts("journal", written=0)
+        self._order = np.argsort(self._windows["window"][: self._windows.size])
+
+    def calm_at(self, metric: str, time: float) -> bool:
+        """Whether the window at `time` and the one before it are calm."""
+        if metric not in self._metrics or not np.isfinite(time):
+            return True
+        table, now = self._windows, time // WINDOW
+        upset = table["window"][: table.size][
+            table[f"{self._metrics[metric][0]}/upset"][: table.size]
+        ]
+        return not ((upset == now) | (upset == now - 1)).any()
+
+    def add(self, visits: Visits) -> list[Correction]:
+        """Count visits, history included, and say what the calm views must leave out."""
+        visits = visits.where(~np.isnan(visits.time))
+        if not self._metrics or not len(visits):
+            return []
+        windows = self._find(np.floor(visits.time / WINDOW).astype(np.int64))
+        touched = distinct(windows)
+        self._windows.mark(touched)
+        control = visits.arm == CONTROL
+        compared = (visits.share > 0) & (visits.share < 1)
+        corrections: list[Correction] = []
+        for metric, (stored, _) in self._metrics.items():
+            values = visits.readings[metric][0]
+            counted = np.flatnonzero(control & np.isfinite(values))
+            at, values = windows.take(counted), values.take(counted)
+            for part, amounts in (("count", 1.0), ("sum", values), ("squares", values * values)):
+                np.add.at(self._windows[f"{stored}/{part}"], at, amounts)
+            upset = self._windows[f"{stored}/upset"]
+            if len(changed := self._judge(stored, touched)):
+                corrections += self._revise(metric, changed, upset)
+            if upset.take(touched).any():
+                picked = visits.where(compared & upset.take(windows))
+                corrections += _corrections(
+                    metric, picked.share, picked.row, picked.readings[metric], 1
+                )
+        self._write(visits.where(compared), windows[compared])
+        return corrections
+
+    def _find(self, numbers: Rows) -> Rows:
+        starts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1))  # Runs are long.
+        rows, firsts = self._index.add(scramble(numbers.take(starts).view(np.uint64)))
+        if len(firsts):
+            table = self._windows
+            table["window"][table.size - len(firsts) : table.size] = numbers[starts[firsts]]
+            self._order = np.argsort(table["window"][: table.size], kind="stable")
+        return np.repeat(rows, np.diff(starts, append=len(numbers)))
+
+    def _judge(self, stored: str, touched: Rows) -> Rows:
+        """Judge the touched windows and all later ones. Returns those whose judgement changed."""
+        table = self._windows
+        order = self._order[table[f"{stored}/count"].take(self._order) > 0]
+        first = int(table["window"].take(order).searchsorted(table["window"].take(touched).min()))
+        order, first = order[max(first - _LOOKBACK, 0) :], min(first, _LOOKBACK)
+        counts = table[f"{stored}/count"].take(order)
+        means = table[f"{stored}/sum"].take(order) / counts
+        spreads = np.sqrt(np.maximum(table[f"{stored}/squares"].take(order) / counts - means**2, 0))
+        upset, levels = np.zeros(len(order), np.bool_), means.tolist()
+        suspects = np.flatnonzero(
+            means - 3 * spreads / np.sqrt(counts) > 2 * means.min(initial=np.inf)
+        )
+        for at in suspects[suspects >= max(first, 1)].tolist():
+            usual = statistics.median(levels[max(at - _LOOKBACK, 0) : at])
+            error = max(spreads[at], usual) / counts[at] ** 0.5
+            upset[at] = usual >= 0 and levels[at] - 3 * error > 2 * usual
+        changed = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
+        table[f"{stored}/upset"][changed] ^= True
+        table.mark(changed)
+        return changed
+
+    def _revise(self, metric: str, changed: Rows, upset: Mask) -> Iterator[Correction]:
+        journal, (stored, readings) = self._journal, self._metrics[metric]
+        for sign, windows in ((1, changed[upset[changed]]), (-1, changed[~upset[changed]])):
+            at = np.flatnonzero(np.isin(journal["window"][: journal.size], windows))
+            kept = tuple(journal[f"{stored}/{reading}"].take(at) for reading in range(readings))
+            rows = journal["row"].take(at).astype(np.intp)
+            yield from _corrections(metric, journal["share"].take(at), rows, kept, sign)
+
+    def _write(self, visits: Visits, windows: Rows) -> None:
+        journal, written = self._journal, self._facts["written"]
+        self._facts["written"] += len(visits)
+        at = np.arange(written, written + len(visits)) & (_JOURNAL - 1)
+        journal.reserve(min(written + len(visits), _JOURNAL))
+        journal.mark(at)
+        journal["row"][at], journal["share"][at] = visits.row, visits.share
+        journal["window"][at] = windows
+        for metric, (stored, _) in self._metrics.items():
+            for reading, values in enumerate(visits.readings[metric]):
+                journal[f"{stored}/{reading}"][at] = values
+
+
+def _corrections(
+    metric: str, shares: Floats, rows: Rows, readings: Readings, sign: int
+) -> Iterator[Correction]:
+    for share in np.unique(shares).tolist():
+        at = np.flatnonzero((shares == share) & np.isfinite(readings[0]))
+        yield Correction(metric, share, rows[at], tuple(part[at] for part in readings), sign)

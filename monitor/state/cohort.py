@@ -1,0 +1,205 @@
+"""A set of users with their stages and metrics: the whole experiment, or one slice of it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.arrays import CANARY, CONTROL, Floats, Rows
+from monitor.contract import Contract
+from monitor.state.calm import Calm, Correction
+from monitor.state.firsts import Firsts
+from monitor.state.index import Index, distinct
+from monitor.state.quantiles import Quantiles
+from monitor.state.stage import Stage
+from monitor.state.table import Shelf
+from monitor.state.totals import Seats, Side, Totals
+from monitor.state.visits import Visits
+from monitor.state.weightings import Weightings
+
+_REBUILD_ROWS = 1 << 14
+_FIRST_REDRAW, _REDRAW_EVERY = 1 << 8, 1 << 17
+
+
+def stored_names(contract: Contract) -> dict[str, str]:
+    """Each metric's name in storage: free of users' text, and of the contract's order."""
+    return {name: f"m{number}" for number, name in enumerate(sorted(contract.metrics))}
+
+
+class Cohort:
+    def __init__(self, shelf: Shelf, name: str, contract: Contract, *, sliced: bool) -> None:
+        self._shelf, self._name = shelf, name
+        self._last_share = contract.rollout.last_share
+        self._facts = shelf.facts(name, shares=[], events=0)
+        self.users = Index(shelf.table(f"{name}/users"))
+        self.stages: list[Stage] = []
+        self.totals: dict[str, Totals] = {}
+        self.quantiles: dict[str, Quantiles] = {}
+        self.firsts: dict[str, Firsts] = {}
+        self.arm_users = np.zeros(2)
+        self.crossed_users = self.distinct_users = 0
+
+        watched = {}
+        for key, stored in stored_names(contract).items():
+            metric, place = contract.metrics[key], f"{name}/{stored}"
+            plan = Weightings.of(contract, metric, sliced=sliced)
+            self.totals[key] = Totals(shelf, place, metric, plan)
+            if metric.kind == "quantile":
+                self.quantiles[key] = Quantiles(
+                    shelf, place, metric, self.users, cap=plan.cap, coarse=sliced
+                )
+            if metric.method == "exact" and metric.bounds and not sliced:
+                self.firsts[key] = Firsts(shelf, place, metric.bounds)
+            if plan.staged and metric.better == "lower" and metric.margin and not metric.per_user:
+                watched[key] = (stored, 2 if metric.kind in ("ratio", "quantile") else 1)
+        self.calm = None if sliced else Calm(shelf, watched)
+        for share in self._facts["shares"]:
+            self._open(share)
+        self._reserve()
+        self._stale = bool(self.stages)
+
+    def stage(self, share: float) -> Stage:
+        for stage in self.stages:
+            if stage.share == share:
+                return stage
+        self._facts["shares"].append(share)
+        return self._open(share)
+
+    def guessed(self, share: float) -> None:
+        """Note that some events' share was a guess, which changes who counts as crossed."""
+        stage = self.stage(share)
+        if not stage.inferred:
+            stage.facts["inferred"] = True
+            self._stale |= stage.cells.size > 0
+        self._reserve()
+
+    def add(self, visits: Visits) -> None:
+        """Add visits whose rows are this cohort's. Those at share 0 are history."""
+        while len(visits):
+            # Lines move at fixed counts of events, so that batches do not change any score.
+            seen = self._facts["events"]
+            due = max(1 << seen.bit_length(), _FIRST_REDRAW)
+            due = min(due, seen - seen % _REDRAW_EVERY + _REDRAW_EVERY)
+            live = np.flatnonzero(visits.share > 0)
+            redraw = bool(self.quantiles) and seen + len(live) >= due
+            cut = int(live[due - seen - 1]) + 1 if redraw else len(visits)
+            self._add(self._scored(visits[:cut]))
+            self._facts["events"] = due if redraw else seen + len(live)
+            if redraw:
+                for quantiles in self.quantiles.values():
+                    quantiles.redraw(self.stages)
+            visits = visits[cut:]
+
+    def refresh(self) -> None:
+        """Make the summaries fit to be read."""
+        self._reserve()
+        if self._stale:
+            self._rebuild(list(self.totals.values()), census=True)
+            self._stale = False
+        for _ in range(3):  # A rebuild can reveal that the new pivot was itself inexact.
+            due = [totals for totals in self.totals.values() if totals.stale or totals.worn()]
+            if not due:
+                break
+            self._rebuild(due, census=False)
+
+    def _open(self, share: float) -> Stage:
+        self.stages.append(Stage(self._shelf, f"{self._name}/stage{len(self.stages)}", share))
+        return self.stages[-1]
+
+    def _reserve(self) -> None:
+        for stage in self.stages:
+            stage.cells.reserve(len(self.users))
+        for ledger in (*self.totals.values(), *self.firsts.values()):
+            ledger.reserve(self.stages, len(self.users))
+        for quantiles in self.quantiles.values():
+            quantiles.reserve(self.stages)
+
+    def _scored(self, visits: Visits) -> Visits:
+        scored = {
+            key: (values := visits.readings[key][0], quantiles.score(values, visits.arm))
+            for key, quantiles in self.quantiles.items()
+        }
+        return replace(visits, readings=visits.readings | scored)
+
+    def _add(self, visits: Visits) -> None:
+        corrections = self.calm.add(visits) if self.calm else []
+        parts = dict(visits.by_share())
+        past = parts.pop(0.0, None)
+        staged = {self.stage(share): part for share, part in parts.items()}
+        self._reserve()
+        if self._stale:
+            self.refresh()
+        if past:
+            for key, totals in self.totals.items():
+                if totals.plan.history:
+                    totals.history.add(past.row, past.readings[key])
+                    totals.stale |= self.distinct_users > 0
+        if staged or corrections:
+            self._change(staged, corrections)
+
+    def _change(self, staged: dict[Stage, Visits], corrections: list[Correction]) -> None:
+        moving = {*staged, *(self.stage(correction.share) for correction in corrections)}
+        touched = [part.row for part in staged.values()] + [stage.ahead for stage in moving]
+        rows = distinct(np.concatenate(touched + [correction.rows for correction in corrections]))
+        self._account(rows, -1, moving, self._current(), census=True)
+        for stage, part in staged.items():
+            self._add_to(stage, part)
+        for key, share, at, readings, sign in corrections:
+            self.totals[key].set_aside(self.stage(share), at, readings, sign)
+            if key in self.quantiles:
+                self.quantiles[key].set_aside(self.stage(share), at, readings[0], sign)
+        self._account(rows, 1, moving, self._current(), census=True)
+        for stage in moving:
+            stage.watch(rows)
+
+    def _current(self) -> list[Totals]:
+        return [totals for totals in self.totals.values() if not totals.stale]
+
+    def _add_to(self, stage: Stage, visits: Visits) -> None:
+        end = stage.end
+        step = stage.add(visits)
+        self._stale |= stage.end < end  # The first times seen turned out to be wild.
+        for key, totals in self.totals.items():
+            totals.age(stage, stage.end - end if stage.end > end else 0.0)
+            totals.add(stage, step, visits.row, visits.readings[key])
+        for key, ledger in (*self.quantiles.items(), *self.firsts.items()):
+            ledger.add(stage, step, visits.row, visits.readings[key][0])
+
+    def _rebuild(self, ledgers: list[Totals], *, census: bool) -> None:
+        for totals in ledgers:
+            totals.forget()
+        if census:
+            self.arm_users[:], self.crossed_users, self.distinct_users = 0, 0, 0
+            for stage in self.stages:
+                stage.forget()
+                stage.watch(np.arange(stage.cells.size))
+        for start in range(0, len(self.users), _REBUILD_ROWS):
+            rows = np.arange(start, min(start + _REBUILD_ROWS, len(self.users)))
+            self._account(rows, 1, set(self.stages), ledgers, census=census)
+
+    def _account(
+        self, rows: Rows, sign: int, moving: set[Stage], ledgers: list[Totals], *, census: bool
+    ) -> None:
+        """Put these users into the summaries, or with `sign` -1 take them out."""
+        seats = np.array([stage.cells["seat"].take(rows) for stage in self.stages], ndmin=2)
+        crossed: list[Rows] = []
+        for arm in (CONTROL, CANARY):
+            seated = seats == arm + 1
+            at = np.flatnonzero(seated.any(axis=0))
+            side = Side(arm, rows.take(at), [])
+            for stage, mask in zip(self.stages, seated.take(at, axis=1), strict=False):
+                if not (count := np.count_nonzero(mask)):
+                    continue
+                fades: Floats | None = stage.fades(side.rows) if stage in moving else None
+                side.seats.append(Seats(stage, None if count == len(at) else mask, fades))
+                if census:
+                    members = side.rows if count == len(at) else side.rows[mask]
+                    crossed.append(members[stage.crossed(members, arm)])
+                    if stage in moving:
+                        stage.tally[arm] += sign * stage.count(members, arm)
+            for totals in ledgers if len(at) else ():
+                totals.account(side, sign, self._last_share)
+            if census:
+                self.arm_users[arm] += sign * len(at)
+        if crossed:
+            self.crossed_users += sign * len(distinct(np.concatenate(crossed)))
+            self.distinct_users += sign * int(np.count_nonzero(seats.any(axis=0)))

@@ -1,0 +1,45 @@
+"""Totals by host, from which the variance between hosts follows."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Keys
+from monitor.contract import Contract
+from monitor.state.cohort import stored_names
+from monitor.state.index import Index
+from monitor.state.stage import Stage
+from monitor.state.table import Shelf, Table
+from monitor.state.visits import Visits
+
+
+class Hosts:
+    def __init__(self, shelf: Shelf, contract: Contract) -> None:
+        self._shelf, self._metrics, self._stored = shelf, contract.metrics, stored_names(contract)
+        self._index = Index(shelf.table("hosts"))
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def add(self, stage: Stage, visits: Visits, hosts: Keys) -> None:
+        named = hosts > 0
+        visits, (rows, _) = visits.where(named), self._index.add(hosts[named])
+        table = self._table(stage)
+        table.mark(rows)
+        for key, stored in self._stored.items():
+            values = visits.readings[key][0]
+            if self._metrics[key].kind == "quantile":  # A slow host scales every quantile alike.
+                values = np.log(np.where(values > 0, values, np.nan))
+            known = np.isfinite(values)
+            cells, values = 3 * (2 * rows + visits.arm)[known], values[known]
+            for part, amounts in enumerate((1.0, values, values * values)):
+                np.add.at(table[stored].reshape(-1), cells + part, amounts)
+
+    def totals(self, metric: str, stage: Stage, arm: int) -> Floats:
+        """A row for each host: its count, sum and sum of squares."""
+        totals: Floats = self._table(stage)[self._stored[metric]][: len(self), arm]
+        return totals
+
+    def _table(self, stage: Stage) -> Table:
+        columns = dict.fromkeys(self._stored.values(), np.dtype((np.float64, (2, 3))))
+        table = self._shelf.table(f"hosts/{stage.name}", **columns)
+        table.reserve(len(self))
+        return table

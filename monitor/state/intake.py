@@ -1,0 +1,142 @@
+"""Decides which events count, and places each with a user, a share and an arm."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import CANARY, CONTROL, NO_ARM, Codes, Floats, Mask, Rows, scramble
+from monitor.contract import Contract, Run
+from monitor.contract.sections import MAX_STAGES
+from monitor.events.batch import Events, Rejection
+from monitor.events.text import read_identities
+from monitor.state.clock import Clock
+from monitor.state.index import Index
+from monitor.state.repeats import Repeats
+from monitor.state.shares import Shares
+from monitor.state.table import Shelf
+from monitor.state.visits import Visits
+
+# An event that is rejected for one of these may still show that the canary failed.
+_STILL_A_WITNESS = np.isin(
+    np.arange(len(Rejection)),
+    [
+        Rejection.NONE,
+        Rejection.NO_USER,
+        Rejection.BAD_TIME,
+        Rejection.BAD_SHARE,
+        Rejection.TOO_MANY_SHARES,
+    ],
+)
+
+
+class Admitted(NamedTuple):
+    visits: Visits  # Without readings.
+    at: Rows | slice  # Where they are among the events.
+    by_canary: Mask  # By event: served by the canary during the rollout, counted or not.
+    guessed_shares: list[float]
+
+
+class Intake:
+    def __init__(self, shelf: Shelf, contract: Contract, run: Run, users: Index) -> None:
+        self._users = users
+        self._splitter = contract.assignment.splitter(contract.salt(run.id))
+        self._per_request = contract.assignment.scheme == "per_request"
+        self._repeats = Repeats(shelf, contract.events.remember_ids)
+        self.shares = Shares(shelf, contract, run)
+        self._facts = shelf.facts("intake", rejected={}, shares=[0.0], opened_at=np.inf)
+        self.rolled_back = Clock(shelf.facts("intake/rolled_back"))  # Of share 0 after a start.
+        if self._splitter:
+            users.table.declare("bucket", np.float64)
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        return dict(sorted(self._facts["rejected"].items()))
+
+    def reject(self, reason: str, count: int) -> None:
+        if count:
+            self._facts["rejected"][reason] = self._facts["rejected"].get(reason, 0) + count
+
+    def admit(self, events: Events) -> Admitted:
+        rejection = events.rejection.copy()
+        self._drop_repeats(events, rejection)
+        shares, settled = self.shares.known(events.share, events.time)
+        guessed = np.isnan(shares) & (rejection == Rejection.NONE)
+        if guessed.any():
+            rejection[guessed & (events.served == NO_ARM)] = Rejection.NO_SHARE
+            guessed &= events.served != NO_ARM
+            shares[guessed] = self.shares.guess(events.user[guessed], events.served[guessed])
+        self._bound_shares(shares, rejection)
+        self._keep_history_clean(events, shares, rejection)
+
+        at = _kept(rejection)
+        users, served = events.user[at], np.where(shares[at] > 0, events.served[at], CONTROL)
+        if self._per_request:  # A user is a unit of its own in each arm.
+            users = np.where(served == CANARY, scramble(users), users)
+        rows, firsts = self._users.add(users)
+        arms = served
+        if self._splitter:
+            self._hash_new_users(events, np.arange(len(events))[at].take(firsts))
+            assigned = self._splitter.arm(self._users.table["bucket"].take(rows), shares[at])
+            arms = np.where(guessed[at] | (shares[at] == 0), served, assigned).astype(np.int8)
+            served = np.where(served == NO_ARM, arms, served)
+        visits = Visits(users, rows, events.time[at], shares[at], arms, served, settled[at], {})
+        by_canary = (events.served == CANARY) & (shares != 0) & _STILL_A_WITNESS[rejection]
+        by_canary[at] = served == CANARY
+        if (outside := arms == NO_ARM).any():
+            rejection[np.arange(len(events))[at][outside]] = Rejection.OUTSIDE_ROLLOUT
+            visits, at = visits.where(~outside), _kept(rejection)
+
+        for reason, count in enumerate(np.bincount(rejection)[1:].tolist(), 1):
+            self.reject(Rejection(reason).label, count)
+        return Admitted(visits, at, by_canary, np.unique(shares[guessed]).tolist())
+
+    def count_by_canary(self, events: Events) -> int:
+        """How many of these waiting events the canary served, less repeats. Changes nothing."""
+        shares, _ = self.shares.known(events.share, events.time)
+        served = events.served.copy()
+        unnamed = np.flatnonzero((served == NO_ARM) & (events.user > 0) & (shares > 0))
+        if self._splitter and len(unnamed):
+            served[unnamed] = self._splitter.arm(self._buckets(events, unnamed), shares[unnamed])
+        ids = events.id[(served == CANARY) & (shares != 0) & _STILL_A_WITNESS[events.rejection]]
+        named = np.unique(ids[ids > 0])
+        return int(np.count_nonzero(ids == 0) + np.count_nonzero(~self._repeats.knows(named)))
+
+    def _drop_repeats(self, events: Events, rejection: Codes) -> None:
+        countable = (rejection == Rejection.NONE) | (rejection == Rejection.NO_USER)
+        named = np.flatnonzero(countable & (events.id > 0))
+        rejection[named[~self._repeats.admit(events.id.take(named))]] = Rejection.DUPLICATE
+
+    def _bound_shares(self, shares: Floats, rejection: Codes) -> None:
+        known = self._facts["shares"]
+        new = rejection == Rejection.NONE
+        for share in known:
+            new &= shares != share
+        while new.any() and len(known) <= MAX_STAGES:
+            known.append(float(shares[new.argmax()]))
+            new &= shares != known[-1]
+        rejection[new] = Rejection.TOO_MANY_SHARES
+
+    def _keep_history_clean(self, events: Events, shares: Floats, rejection: Codes) -> None:
+        """History is what came before the rollout, from the version that is now the control."""
+        counted = rejection == Rejection.NONE
+        opening = np.where(counted & (shares > 0) & (np.abs(events.time) > 0), events.time, np.inf)
+        if (past := counted & (shares == 0)).any():
+            opened = np.minimum(np.minimum.accumulate(opening), self._facts["opened_at"])
+            not_promoted = (events.served == CANARY) & (events.share != 1)
+            rejection[past & ((events.time >= opened) | not_promoted)] = Rejection.OUTSIDE_ROLLOUT
+            self.rolled_back.add(events.time[past & (events.time >= opened)])
+        self._facts["opened_at"] = float(opening.min(initial=self._facts["opened_at"]))
+
+    def _hash_new_users(self, events: Events, at: Rows) -> None:
+        table = self._users.table
+        table["bucket"][table.size - len(at) : table.size] = self._buckets(events, at)
+
+    def _buckets(self, events: Events, at: Rows) -> Floats:
+        assert self._splitter
+        assert events.user_text is not None
+        users = read_identities(events.user_text.take(at)).to_numpy(zero_copy_only=False)
+        return np.array(self._splitter.buckets(users.tolist()), np.float64)
+
+
+def _kept(rejection: Codes) -> Rows | slice:
+    return np.flatnonzero(rejection == Rejection.NONE) if rejection.any() else slice(None)

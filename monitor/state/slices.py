@@ -1,0 +1,85 @@
+"""A cohort for each value of each sliced field."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from monitor.contract import Contract
+from monitor.events.columns import Column
+from monitor.state.cohort import Cohort
+from monitor.state.table import Shelf
+from monitor.state.visits import Visits
+
+ABSENT, OTHER = "(absent)", "(other)"
+PERIOD = 900.0
+_LONGEST_VALUE = 80
+_PERIODS_KEPT = 8
+
+
+class Slice:
+    def __init__(self, shelf: Shelf, name: str, contract: Contract, field: str, value: str) -> None:
+        self.field, self.value = field, value
+        self.cohort = Cohort(shelf, name, contract, sliced=True)
+        self._facts = shelf.facts(f"{name}/mix", events=0, periods={})
+
+    @property
+    def events(self) -> int:
+        return int(self._facts["events"])
+
+    def recent_events(self, now: float) -> int:
+        """Those of the last two periods."""
+        periods = self._facts["periods"]
+        return sum(periods.get(str(int(now // PERIOD) - back), 0) for back in range(2))
+
+    def add(self, visits: Visits, now: float) -> None:
+        self.cohort.add(replace(visits, row=self.cohort.users.add(visits.user)[0]))
+        self._facts["events"] += len(visits)
+        periods = self._facts["periods"]
+        numbers, counts = np.unique(
+            visits.time[~np.isnan(visits.time)] // PERIOD, return_counts=True
+        )
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            periods[str(int(number))] = periods.get(str(int(number)), 0) + count
+        if np.isfinite(now):
+            for number in [n for n in periods if abs(int(n) - now // PERIOD) > _PERIODS_KEPT]:
+                del periods[number]
+
+
+class Slices:
+    """A field's first `max_values` values get a slice each, and the rest share one."""
+
+    def __init__(self, shelf: Shelf, contract: Contract) -> None:
+        self._shelf, self._contract = shelf, contract
+        self._values = shelf.facts("slices", **{field: [] for field in contract.slices.fields})
+        self.by_field: dict[str, dict[str, Slice]] = {field: {} for field in contract.slices.fields}
+        for field, values in self._values.items():
+            for value in values:
+                self._open(field, value)
+
+    def __iter__(self) -> Iterator[Slice]:
+        return (slice for slices in self.by_field.values() for slice in slices.values())
+
+    def add(self, field: str, labels: Column, visits: Visits, now: float) -> None:
+        short = pc.utf8_slice_codeunits(labels, 0, _LONGEST_VALUE)
+        encoded = short.fill_null(ABSENT).dictionary_encode()
+        slices = [self._find(field, value) for value in encoded.dictionary.to_pylist()]
+        numbers = {slice: number for number, slice in enumerate(dict.fromkeys(slices))}
+        codes = np.array([numbers[slice] for slice in slices]).take(encoded.indices.to_numpy())
+        for slice, number in numbers.items():
+            slice.add(visits.where(codes == number), now)
+
+    def _find(self, field: str, value: str) -> Slice:
+        slices = self.by_field[field]
+        if value not in slices and len(slices) >= self._contract.slices.max_values:
+            value = OTHER
+        if value not in slices:
+            self._values[field].append(value)
+            self._open(field, value)
+        return slices[value]
+
+    def _open(self, field: str, value: str) -> None:
+        slices = self.by_field[field]
+        name = f"slice{self._contract.slices.fields.index(field)}.{len(slices)}"
+        slices[value] = Slice(self._shelf, name, self._contract, field, value)

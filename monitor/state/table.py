@@ -1,0 +1,117 @@
+"""Arrays that grow, know which rows changed, and can be saved and restored."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from monitor.arrays import Rows
+
+Changes = dict[str, NDArray[Any]]
+
+_FACTS, _ROWS, _SIZE = "facts", "_rows", "_size"
+
+
+class Table:
+    """Columns that share their rows. A row that was never written is zero and takes no memory."""
+
+    def __init__(self) -> None:
+        self.size = 0  # One past the last row written.
+        self._columns: dict[str, NDArray[Any]] = {}
+        self._changed = np.zeros(0, np.bool_)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """The column itself. Whoever writes to it must `mark` the rows."""
+        return self._columns[name]
+
+    def declare(self, name: str, kind: DTypeLike) -> None:
+        if name not in self._columns:
+            self._columns[name] = np.zeros(len(self._changed), kind)
+
+    def reserve(self, rows: int) -> None:
+        """Make rows up to `rows` readable and writable."""
+        if rows > len(self._changed):
+            capacity = max(2 * len(self._changed), rows + rows // 2, 256)
+            self._changed = self._grown(self._changed, capacity)
+            for name, column in self._columns.items():
+                self._columns[name] = self._grown(column, capacity)
+
+    def mark(self, rows: Rows) -> None:
+        if len(rows):
+            self._changed[rows] = True
+            self.size = max(self.size, int(rows.max()) + 1)
+
+    def append(self, count: int) -> slice:
+        added = slice(self.size, self.size + count)
+        self.reserve(added.stop)
+        self._changed[added] = True
+        self.size = added.stop
+        return added
+
+    def clear(self) -> None:
+        """Forget all rows of a table that is only appended to."""
+        self._changed[:] = False
+        self.size = 0
+
+    def changes(self, everything: bool) -> Changes:
+        rows = np.arange(self.size) if everything else np.flatnonzero(self._changed[: self.size])
+        self._changed[: self.size] = False
+        parts: Changes = {_SIZE: np.array([self.size])}
+        if len(rows):
+            parts |= {name: column.take(rows, axis=0) for name, column in self._columns.items()}
+            if len(rows) < self.size:
+                parts[_ROWS] = rows.astype(np.uint32)
+        return parts
+
+    def apply(self, parts: Changes) -> None:
+        size = int(parts.pop(_SIZE)[0])
+        self.reserve(size)
+        self.size = size
+        rows = parts.pop(_ROWS, slice(size))
+        for name, values in parts.items():
+            self.declare(name, np.dtype((values.dtype, values.shape[1:])))
+            self._columns[name][rows] = values
+
+    def _grown(self, column: NDArray[Any], capacity: int) -> NDArray[Any]:
+        grown = np.zeros((capacity, *column.shape[1:]), column.dtype)
+        grown[: self.size] = column[: self.size]
+        return grown
+
+
+class Shelf:
+    """All of a run's state: tables, and a few small facts. Whatever is not here is derived."""
+
+    def __init__(self, saved: Iterable[Mapping[str, NDArray[Any]]] = ()) -> None:
+        self._tables: dict[str, Table] = {}
+        self._facts: dict[str, dict[str, Any]] = {}
+        for changes in saved:
+            self._apply(changes)
+
+    def table(self, name: str, **columns: DTypeLike) -> Table:
+        table = self._tables.setdefault(name, Table())
+        for column, kind in columns.items():
+            table.declare(column, kind)
+        return table
+
+    def facts(self, name: str, **defaults: Any) -> dict[str, Any]:
+        """A dictionary of JSON values that is saved as it stands."""
+        facts = self._facts[name] = defaults | self._facts.get(name, {})
+        return facts
+
+    def changes(self, everything: bool) -> Changes:
+        changes: Changes = {_FACTS: np.frombuffer(json.dumps(self._facts).encode(), np.uint8)}
+        for name, table in self._tables.items():
+            changes |= {f"{name}:{key}": part for key, part in table.changes(everything).items()}
+        return changes
+
+    def _apply(self, changes: Mapping[str, NDArray[Any]]) -> None:
+        self._facts = json.loads(changes[_FACTS].tobytes())
+        by_table: dict[str, Changes] = {}
+        for key, part in changes.items():
+            name, colon, column = key.rpartition(":")
+            if colon:
+                by_table.setdefault(name, {})[column] = part
+        for name, parts in by_table.items():
+            self.table(name).apply(parts)

@@ -1,0 +1,64 @@
+"""The ways in which a metric's users are weighed, and which of them a metric needs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.contract import Contract, Metric
+
+DECLARED, PER_REQUEST = 0, 1
+
+# When a user's events correlate by r, the most telling weight for c of them is c / (1 + r(c - 1)).
+# Efficiency is flat in r, so these two, with the declared weights and r = 0, cover every case.
+CORRELATIONS = (0.3, 0.03)
+
+_SHARE_CAP = 10.0  # For shares of events: of values that are missing, or beyond a quantile.
+
+
+@dataclass(frozen=True)
+class Weightings:
+    sticky: bool  # Whether a user stays in one arm.
+    cap: float
+    share_cap: float
+    history: bool  # Whether users' pasts are kept.
+    staged: bool  # Whether each stage has views of its own.
+    recent: bool  # Whether recent events have.
+    sharpened: bool  # Whether other weightings may prove harm sooner than the declared one.
+
+    @staticmethod
+    def of(contract: Contract, metric: Metric, *, sliced: bool) -> "Weightings":
+        # Under per-request routing a user's count depends on the arm, so any cap would bias.
+        sticky = contract.assignment.scheme != "per_request"
+        by_event = not metric.per_user
+        guarded = not sliced and metric.role == "guardrail"
+        guarded &= metric.margin is not None or metric.limit is not None
+        plain = metric.kind != "quantile" and metric.method != "exact"
+        return Weightings(
+            sticky=sticky,
+            cap=metric.weight_cap if sticky else math.inf,
+            share_cap=_SHARE_CAP if sticky else math.inf,
+            history=sticky and plain and by_event and not sliced,
+            staged=guarded or (not sliced and metric.role == "primary"),
+            recent=guarded and by_event,
+            sharpened=guarded and by_event and sticky and plain and metric.margin is not None,
+        )
+
+
+def capped(counts: Floats, cap: float) -> Floats:
+    """The weight of each of a user's events, when together they count for at most `cap`."""
+    return np.ones(counts.shape) if math.isinf(cap) else cap / np.maximum(counts, cap)
+
+
+def correlated(counts: Floats, correlation: float) -> Floats:
+    return 1 / (1 - correlation + correlation * counts)
+
+
+def informed(counts: Floats, past_counts: Floats, levels: Floats | float) -> Floats:
+    """The same for users whose usual level is known from `past_counts` events.
+
+    What is left unexplained of a user shrinks with the length of their past, and grows with
+    their level.
+    """
+    return 1 / ((1 + counts * (1 / (past_counts + 1) + CORRELATIONS[-1])) * levels)

@@ -1,0 +1,114 @@
+"""Critical values that hold at every look at once.
+
+Each is exact for a Gaussian mean that is watched continuously, and asymptotic where the variance
+is estimated (Waudby-Smith et al. 2024, arXiv:2103.06476).
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+
+from monitor.arrays import Floats
+
+_OCTAVES = np.arange(-20, 20.25, 0.5)  # The effects mixed over: the scale times 2 to these powers.
+_PRECISIONS = np.arange(-18, 18.01, 0.125)  # Where boundaries are tabulated: log2(scale / error).
+
+
+class Mixture:
+    """Robbins' (1970) boundary: a likelihood ratio, averaged over effects, passes 1 / alpha.
+
+    The effects are multiples of a scale, the margin as a rule, so there is nothing to tune. Every
+    choice of weights is valid; they say which effects are found soonest.
+    """
+
+    def __init__(self, weight: Callable[[float], float]) -> None:
+        weights = np.array([weight(octave) for octave in _OCTAVES.tolist()])
+        self._log_weights = np.log(weights / weights.sum())
+
+    def z(self, precision: float, alpha: float) -> float:
+        """The critical value when the scale is `precision` standard errors.
+
+        >>> round(SAFETY.z(2.5, 0.05), 2)
+        2.53
+        """
+        if not precision > 2**-18:
+            return math.inf
+        return float(np.interp(math.log2(precision), _PRECISIONS, _table(self, alpha)))
+
+    def log_evidence(self, precision: float, z: float) -> float:
+        """The log of the e-value of a statistic that is `z` standard errors above the null."""
+        if not precision > 0:
+            return 0.0
+        effects = min(precision, 2.0**18) * 2**_OCTAVES
+        return float(np.logaddexp.reduce(self._log_weights + effects * (z - effects / 2)))
+
+    def solve(self, alpha: float) -> Floats:
+        effects = 2 ** (_PRECISIONS[:, None] + _OCTAVES)
+        offsets = self._log_weights - effects**2 / 2 + math.log(alpha)
+        z: Floats = (-offsets / effects).min(axis=1)  # Where one term alone suffices.
+        for _ in range(12):  # Newton's method on a convex function, from above.
+            terms = np.exp(np.maximum(offsets + effects * z[:, None], -200))
+            total = terms.sum(axis=1)
+            z -= np.log(total) * total / (terms * effects).sum(axis=1)
+        return z
+
+
+@lru_cache(maxsize=1024)
+def _table(mixture: Mixture, alpha: float) -> Floats:
+    return mixture.solve(alpha)
+
+
+def _harm_weight(octave: float) -> float:
+    # Harm under the margin is never a breach, so weight there would be alpha thrown away.
+    if octave < 1:
+        return 0.3 if octave == 0.5 else 0.05 / (1 - octave) ** 2
+    return 1 / (1 + (octave - 1) / 2.5) ** 2
+
+
+def _safety_weight(octave: float) -> float:
+    # Most canaries are harmless: exactly one margin away from the null.
+    return 1.0 if octave == 0 else 0.04 / octave**2
+
+
+HARM = Mixture(_harm_weight)
+SAFETY = Mixture(_safety_weight)
+OPEN = Mixture(lambda octave: 1 / (1 + (octave / 1.5) ** 2))  # The scale is only a guess.
+
+
+def budget_z(spent: float, events_per_user: float, alpha: float) -> float:
+    """The critical value that spends all of `alpha` by the time the budget of users is `spent`.
+
+    By the reflection principle, a sum passes a fixed level before the end twice as often as it
+    ends above it (Kurennoy et al. 2024, arXiv:2406.16523). Users who return add information and
+    spend no budget, so the level also allows for that, as if it all came at the end.
+
+    >>> [round(budget_z(*case, 0.05), 2) for case in [(1, 1), (0.25, 1), (1, 8)]]
+    [1.96, 3.92, 2.56]
+    """
+    if not spent > 0:
+        return math.inf
+    returns, normal = math.log(max(events_per_user, 1.0)), NormalDist()
+    z = normal.inv_cdf(1 - alpha / 2)
+    for _ in range(20 if returns else 0):
+        crossing = 2 * normal.cdf(-z) + returns * z * normal.pdf(z) / 2
+        z += math.log(crossing / alpha) / (z + 1)
+    return z / math.sqrt(min(spent, 1.0))
+
+
+def recent_z(elapsed: float, memory: float, alpha: float) -> float:
+    """The critical value for a mean whose weights fade by a factor e every `memory` seconds.
+
+    Standardised, that is an Ornstein-Uhlenbeck process, which crosses a high level z about
+    z·φ(z) times per memory (Pickands 1969). The rate allowed falls with the time `elapsed` so
+    slowly that weeks cost little, yet sums to `alpha` over all time.
+    """
+    span = max(2 * 3600.0, 8 * memory)
+    age = 1 + max(elapsed, 0.0) / span
+    rate = alpha * memory / (span * age * (1 + math.log(age)) ** 2)
+    z = 4.0
+    for _ in range(6):
+        z = math.sqrt(2 * math.log(z / (rate * math.sqrt(2 * math.pi))))
+    return z

@@ -1,0 +1,116 @@
+"""Two arms' means, each with a dispersion that a small arm cannot understate.
+
+An arm's dispersion is its users' variance over the family's variance function. A small arm that
+has not yet met a rare value looks too steady, but only on the side of the tail. There, it takes
+the larger of its own dispersion and that of both arms pooled. On the side where values are bounded
+there is nothing large left to meet, and its own dispersion serves once it has some users.
+"""
+
+import math
+from dataclasses import dataclass
+
+from monitor.stats.comparison import Comparison, Unknown
+from monitor.stats.families import Family
+from monitor.stats.summary import Moments
+
+_USERS_TO_TRUST = 20  # An arm of this many users trusts its own dispersion by half.
+_ROOM_BELOW = 0.5  # The most dispersion that unseen small values can add to positive ones.
+
+
+@dataclass(frozen=True)
+class MeanArm:
+    family: Family
+    estimate: float
+    sizes: tuple[float, float]  # Effective sizes for the lower and the upper bound.
+    freedom: float  # Degrees of freedom of the dispersion.
+
+    def bound(self, side: int, z: float) -> float:
+        return self.family.bound(
+            self.estimate, self.sizes[side > 0], _student(z, self.freedom), side
+        )
+
+
+def compare_means(family: Family, control: Moments, canary: Moments) -> Comparison:
+    arms = [_inside(family, arm) for arm in (control, canary)]
+    present = [arm for arm in arms if arm.users]
+    if not present:
+        return Comparison(Unknown(), Unknown())
+    if family is Family.POSITIVE and any(arm.mean <= 0 for arm in present):
+        family = Family.SPARSE
+    users = sum(arm.users for arm in present)
+    level = sum(arm.mean * arm.users for arm in present) / users
+    pooled, doubt = pooled_dispersion(family, present, level)
+    freedom = math.inf if family is Family.RATE else users - len(present)
+
+    def interval_of(arm: Moments) -> MeanArm | Unknown:
+        if not arm.users:
+            return Unknown()
+        own = dispersion(family, arm)
+        own = pooled if math.isnan(own) else own + doubt * (1 - own)
+        wary = max(own, pooled)
+        calm = own + (wary - own) * _USERS_TO_TRUST / (_USERS_TO_TRUST + arm.users)
+        if family is Family.POSITIVE:
+            calm = max(calm, min(wary, _ROOM_BELOW))
+        elif family is Family.SIGNED:
+            calm = wary
+        below, above = (wary, calm) if family is Family.RATE and level > 0.5 else (calm, wary)
+        return MeanArm(family, arm.mean, (arm.users / below, arm.users / above), freedom)
+
+    deviation = math.sqrt(pooled * family.variance(level))
+    errors = [deviation / math.sqrt(arm.users) if arm.users else math.inf for arm in arms]
+    return Comparison(
+        interval_of(arms[0]),
+        interval_of(arms[1]),
+        level=level,
+        deviation=deviation,
+        error=math.hypot(*errors),
+        canary_error=errors[1],
+    )
+
+
+def dispersion(family: Family, arm: Moments) -> float:
+    """NaN where the arm cannot show one: a single user, or no events."""
+    scale = family.variance(arm.mean)
+    if not scale > 0:
+        return math.nan
+    own = arm.variance * arm.users / scale
+    return min(own, 1.0) if family is Family.RATE else own
+
+
+def pooled_dispersion(family: Family, arms: list[Moments], level: float) -> tuple[float, float]:
+    """The arms' common dispersion, and for a rate the weight in it of one imagined user.
+
+    That user is all failures or all successes, the worst case. With few events seen the imagined
+    user dominates, so that no events at all still give an honest bound.
+    """
+    known = [(own, arm) for arm in arms if not math.isnan(own := dispersion(family, arm))]
+    weight = sum(arm.users - 1 for _, arm in known)
+    pooled = sum(own * (arm.users - 1) for own, arm in known) / weight if weight > 0 else 0.0
+    users = sum(arm.users for arm in arms)
+    if family is Family.RATE:
+        seen = sum(arm.users * family.variance(arm.mean) for _, arm in known)
+        doubt = 1 / (1 + min(seen / max(pooled, 1e-12), users))
+        return pooled + doubt * (1 - pooled), doubt
+    if family is Family.SPARSE and not known:
+        return level or 1.0, 0.0  # As if the next user had a value like those seen, or of 1.
+    # Identical values do not prove that there is no noise: imagine one user who differs wholly.
+    whole = (level * level or 1.0) / family.variance(level) if family.variance(level) else 1.0
+    return (pooled if pooled > 1e-24 * whole else whole / users), 0.0
+
+
+def _inside(family: Family, arm: Moments) -> Moments:
+    """Rounding can leave a mean a hair's breadth off the edge of its range."""
+    if family is Family.SIGNED or not arm.users:
+        return arm
+    if family is Family.RATE and not 1e-13 < arm.mean < 1 - 1e-13:
+        return arm._replace(mean=float(round(arm.mean)))
+    return arm if arm.mean > 0 else arm._replace(mean=0.0)
+
+
+def _student(z: float, freedom: float) -> float:
+    """Student's t at the tail probability of the normal z (Wallace's approximation)."""
+    if math.isinf(freedom):
+        return z
+    if freedom < 1 or z * z > 200 * (freedom - 0.5):
+        return math.inf
+    return math.sqrt(freedom * math.expm1(z * z / (freedom - 0.5)))

@@ -1,0 +1,126 @@
+"""Quantiles from histograms, with users as the units.
+
+A value is too low to be the quantile when the share of events above it is proven larger than the
+quantile leaves, and too high when proven smaller. That share is a rate, with a rate's dispersion.
+Bounds fall on the outer edges of bins, so a bin's width can delay a verdict but never make one.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.stats.comparison import Comparison, Unknown
+from monitor.stats.families import Family
+from monitor.stats.means import MeanArm, compare_means
+from monitor.stats.summary import Moments
+
+_ROUNDING = 1e-10
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Bins in rising order. `above[i]` is the share of the weight in bin i and higher."""
+
+    lowest: Floats
+    highest: Floats
+    above: Floats  # One longer than the bins, and ends in 0.
+
+    @staticmethod
+    def of(lowest: Floats, highest: Floats, weights: Floats) -> "Distribution | None":
+        above = np.zeros(len(weights) + 1)
+        np.cumsum(np.maximum(weights[::-1], 0), out=above[-2::-1])
+        return Distribution(lowest, highest, above / above[0]) if above[0] > _ROUNDING else None
+
+    def bin_of(self, quantile: float) -> int:
+        return max(int(np.count_nonzero(self.above > 1 - quantile + _ROUNDING)) - 1, 0)
+
+    def value(self, quantile: float) -> float:
+        at = self.bin_of(quantile)
+        top, bottom = self.above[at], self.above[at + 1]
+        part = min((top - 1 + quantile) / (top - bottom), 1.0) if top > bottom else 1.0
+        return float(self.lowest[at] + part * (self.highest[at] - self.lowest[at]))
+
+    def cut(self, quantile: float) -> int:
+        """The first bin of the tail whose share is nearest to what the quantile leaves."""
+        at = self.bin_of(quantile)
+        inner = [edge for edge in (at, at + 1) if _ROUNDING < self.above[edge] < 1 - _ROUNDING]
+        misses = {edge: round(abs(self.above[edge] - 1 + quantile), 10) for edge in inner}
+        return min(inner, key=misses.__getitem__, default=at + 1)
+
+
+@dataclass(frozen=True)
+class QuantileArm:
+    distribution: Distribution
+    quantile: float
+    size: float
+    estimate: float
+
+    def bound(self, side: int, z: float) -> float:
+        share, reach = 1 - self.quantile, z * z / (2 * self.size)
+        above = self.distribution.above
+        if side > 0:
+            proven = np.count_nonzero(above > _observed_below(share, reach) + _ROUNDING)
+            return float(self.distribution.highest[proven - 1]) if proven < len(above) else math.inf
+        proven = np.count_nonzero(above >= 1 - _observed_below(1 - share, reach) - _ROUNDING)
+        return float(self.distribution.lowest[proven - 1]) if proven else -math.inf
+
+
+def tail_moments(tails: Floats, totals: Floats, users: float) -> Moments:
+    """The share of weight in the tail, with its variance from random groups of users.
+
+    Whole users are dealt into groups by their hash, so the groups are independent, and their
+    spread estimates the variance without a pass over users.
+    """
+    weight = float(totals.sum())
+    rate = float(tails.sum()) / weight
+    groups = weight * weight / float(np.square(totals).sum())
+    spread = float(np.square(tails - rate * totals).sum()) / (weight * weight)
+    variance = spread * groups / (groups - 1) if groups > 1.001 else math.nan
+    return Moments(rate, variance, max(users, 1.0))
+
+
+def compare_quantiles(
+    quantile: float, distributions: list[Distribution | None], tails: list[Moments]
+) -> Comparison:
+    """`tails` are each arm's moments of the share above its own `Distribution.cut`."""
+    rates = compare_means(Family.RATE, *tails)
+    arms = [
+        QuantileArm(distribution, quantile, min(rate.sizes), distribution.value(quantile))
+        if distribution and isinstance(rate, MeanArm)
+        else Unknown()
+        for distribution, rate in zip(distributions, (rates.control, rates.canary), strict=True)
+    ]
+    known = [arm for arm in arms if isinstance(arm, QuantileArm)]
+    if not known:
+        return Comparison(Unknown(), Unknown())
+    # How far the quantile moves for a change in the share above it.
+    first, band = known[0], min(quantile, 1 - quantile) / 2
+    span = first.distribution.value(quantile + band) - first.distribution.value(quantile - band)
+    slope = (span or abs(first.estimate) / 10 or 1.0) / (2 * band)
+    deviation = slope * math.sqrt(quantile * (1 - quantile))
+    errors = [
+        deviation / math.sqrt(arm.size) if isinstance(arm, QuantileArm) else math.inf
+        for arm in arms
+    ]
+    return Comparison(
+        arms[0],
+        arms[1],
+        level=first.estimate,
+        deviation=deviation,
+        error=math.hypot(*errors),
+        canary_error=errors[1],
+    )
+
+
+def _observed_below(rate: float, reach: float) -> float:
+    """The observed share under `rate` whose binomial deviance from it is `reach`; -1 if none."""
+    if -math.log1p(-rate) <= reach:
+        return -1.0
+    low, high = 0.0, rate
+    for _ in range(36):
+        seen = (low + high) / 2
+        deviance = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
+        low, high = (seen, high) if deviance > reach else (low, seen)
+    return low

@@ -1,0 +1,105 @@
+"""An arm's summary, and the moments that follow from it.
+
+Each user has the terms 1, x (weighted values, less a pivot), n (weights) and, with history, h
+(weights times what the user's past predicts). A summary is the sum over users of the products of
+these terms, so summaries add, and a user is taken out by subtraction.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from monitor.arrays import Floats
+from monitor.stats.families import Family
+
+ONE, X, N, H = range(4)
+
+_USERS_TO_FIT = 30  # A slope fitted on fewer adds more noise than it removes.
+
+
+class Moments(NamedTuple):
+    mean: float = math.nan
+    variance: float = math.nan  # Of the mean, with users as the independent units.
+    users: float = 0.0  # As many equal users as these unequal ones are worth.
+
+
+@dataclass(frozen=True)
+class Summary:
+    products: list[list[float]]
+    pivot: float
+
+    @staticmethod
+    def of(products: Floats, pivot: float) -> "Summary":
+        return Summary(products.tolist(), pivot)
+
+    @property
+    def weight(self) -> float:
+        return self.products[ONE][N]
+
+    def moments(self, slope: float = 0.0) -> Moments:
+        """The mean, and its variance once `slope` times h is taken from each user's values."""
+        weight, squares = self.weight, self.products[N][N]
+        if not (weight > 1e-140 and squares > 0):
+            return Moments()
+        users = max(weight * weight / squares, 1.0)
+        spread = self.scatter(X, X)
+        if slope:
+            spread += slope * (slope * self.scatter(H, H) - 2 * self.scatter(X, H))
+        variance = math.nan
+        if users > 1.001:
+            variance = max(spread, 0.0) / (weight * weight) * users / (users - 1)
+        return Moments(self.pivot + self.average(X), variance, users)
+
+    def average(self, term: int) -> float:
+        return self.products[ONE][term] / self.weight
+
+    def scatter(self, one: int, other: int) -> float:
+        """The sum over users of the product of two terms' residuals from their averages."""
+        p, a, b = self.products, self.average(one), self.average(other)
+        return p[one][other] - a * p[other][N] - b * p[one][N] + a * b * p[N][N]
+
+
+def history_slope(control: Summary) -> float:
+    """How much of what its users' past predicts shows in the control. 0 without history."""
+    if len(control.products) <= H or control.moments().users < _USERS_TO_FIT:
+        return 0.0
+    spread = control.scatter(H, H)
+    if spread <= 1e-9 * control.products[H][H]:
+        return 0.0
+    return max(control.scatter(X, H) / spread, 0.0)
+
+
+def adjust(family: Family, control: float, canary: float, lift: float) -> tuple[float, float]:
+    """The canary's mean, had its users been like the control's, and the factor applied.
+
+    `lift` is how far above the control's mean their history predicts them to be. Values with a
+    natural zero are divided by the predicted level, so that a relative effect stays what it is.
+    """
+    if family is Family.SIGNED:
+        return canary - lift, 1.0
+    if family is Family.RATE and control > 0.5:
+        failures, factor = adjust(family, 1 - control, 1 - canary, -lift)
+        return 1 - failures, factor
+    factor = 1 / min(max(1 + lift / control, 0.1), 10.0) if control > 0 else 1.0
+    return (min(canary * factor, 1.0) if family is Family.RATE else canary * factor), factor
+
+
+def adjusted_moments(family: Family, control: Summary, canary: Summary) -> tuple[Moments, Moments]:
+    """Both arms' moments, with what the users' history explains taken out (CUPED)."""
+    slope = history_slope(control)
+    raw = canary.moments()
+    if not slope or not raw.users:
+        return control.moments(), raw
+    base = control.moments(slope)
+    mean, factor = adjust(
+        family, base.mean, raw.mean, slope * (canary.average(H) - control.average(H))
+    )
+    rest = canary.moments(slope * _growth(family, base.mean, mean))
+    return base, Moments(mean, rest.variance * factor * factor, raw.users)
+
+
+def _growth(family: Family, control: float, canary: float) -> float:
+    """How much larger the canary's slope is, if its effect multiplies each user's level."""
+    if family is Family.RATE and control > 0.5:
+        control, canary = 1 - control, 1 - canary
+    return canary / control if family is not Family.SIGNED and control > 0 else 1.0
