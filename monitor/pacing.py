@@ -1,10 +1,15 @@
 """When to look. A replay and a live run cut the same events at the same places."""
 
 import math
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from monitor.decide.report import Report
+from monitor.events.batch import Events
+from monitor.experiment import Experiment
 
 GRID_SECONDS = 1.0
 GROWTH = 0.02
@@ -67,3 +72,13 @@ class Pacer(msgspec.Struct):
         """The count of events from which the next look may fall."""
         gap = min(math.ceil(self.events_at_look * GROWTH), MOST_EVENTS_BETWEEN_LOOKS)
         return self.events_at_look + gap
+
+
+def looks(experiment: Experiment, pacer: Pacer, events: Events) -> Iterator[Report]:
+    """Add `events` to the experiment, and yield the report of each look that falls among them."""
+    start = 0
+    for cut in pacer.cuts(events.time):
+        experiment.add(events[start:cut])
+        start = cut
+        yield experiment.look()
+    experiment.add(events[start:])

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from monitor.cli import assign, exits
+from monitor.cli import assign, demo, exits, replay
 from monitor.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command()(replay.replay)
 app.command()(assign.assign)
 
 
@@ -38,6 +40,8 @@ def _monitor() -> None:
 
 def main() -> NoReturn:
     """Run a command. Only a verdict exits with 1: Typer's own handling would let mishaps do so."""
+    # Our arrays are small, and idle BLAS threads would spin on the cores that do the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be outside the locale.
     try:

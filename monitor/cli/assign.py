@@ -1,15 +1,15 @@
 """`monitor assign`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from monitor.cli.options import ContractFile
 from monitor.errors import InputError
 
 
 def assign(
-    contract: Annotated[Path, typer.Argument(metavar="CONTRACT", help="The contract's TOML file.")],
+    contract: ContractFile,
     users: Annotated[list[str], typer.Argument(metavar="USER", help="User ids.")],
     share: Annotated[float, typer.Option(metavar="S", help="The canary's share, from 0 to 1.")],
     run: Annotated[str | None, typer.Option(metavar="ID", help="A started run.")] = None,

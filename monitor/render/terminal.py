@@ -6,11 +6,11 @@ from functools import partial
 
 from rich import box
 from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from monitor.decide.report import Counts, MetricReport, Reason, Report, SliceReport
+from monitor.decide.words import is_relative
 from monitor.render import words
 from monitor.render.gauge import WIDTH, gauge
 from monitor.stats.interval import Interval
@@ -30,7 +30,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def spaced(parts: Iterable[RenderableType | None]) -> Group:
     """The parts that are there, each after an empty line."""
-    return Group(*(Padding(part, (1, 0, 0, 0), expand=False) for part in parts if part))
+    return Group(*(line for part in parts if part for line in ("", part)))
 
 
 def table(first: str, *figures: str) -> Table:
@@ -64,7 +64,7 @@ def full_report(report: Report) -> Group:
         [
             Group(headline(report), *_when(report)),
             sentences(report.reasons, COLOURS[report.verdict]),
-            metrics(report),
+            Group(metrics(report), *(Text(words.printable(n), "dim") for n in _footnotes(report))),
             _slices(report.slices),
             _stages(report),
             _counts(report),
@@ -87,7 +87,7 @@ def headline(report: Report) -> Text:
     return line
 
 
-def metrics(report: Report) -> Group:
+def metrics(report: Report) -> Table:
     """Two lines a metric: its estimates, and under them its status and bounds."""
     drawn = table("Metric", "Control", "Canary", "Effect, bounds", "Margin")
     drawn.add_column("better│   worse", width=WIDTH, no_wrap=True)
@@ -103,7 +103,7 @@ def metrics(report: Report) -> Group:
             words.UNKNOWN if margin is None else spell(margin),
             gauge(effect.toward(sign), margin if metric.role == "guardrail" else None, colour),
         )
-    return Group(drawn, *(Text(words.printable(line), "dim") for line in _footnotes(report)))
+    return drawn
 
 
 def _scale(metric: MetricReport) -> tuple[Interval, float | None, Callable[..., str]]:
@@ -111,17 +111,17 @@ def _scale(metric: MetricReport) -> tuple[Interval, float | None, Callable[..., 
     margin = metric.margin
     relative = math.isfinite(metric.relative.estimate) or math.isnan(metric.absolute.estimate)
     if margin and margin.absolute is not None:
-        relative &= (margin.relative or 0) * abs(metric.control) > margin.absolute
+        relative &= is_relative(margin, metric.control)
     if relative:
-        return metric.relative, margin.relative if margin else None, words.percent
+        return metric.relative, margin.relative if margin else None, words.effect_percent
     size = margin.at(metric.control) if margin else None
     return metric.absolute, size, partial(words.difference, kind=metric.kind)
 
 
 def _effect(effect: Interval, spell: Callable[..., str]) -> Text:
-    bounds = f"{spell(effect.lower, signed=True)} to {spell(effect.upper, signed=True)}"
+    bounds = " to ".join(spell(end, "+") for end in (effect.lower, effect.upper))
     unbounded = effect.lower == -math.inf and effect.upper == math.inf
-    return _over(spell(effect.estimate, signed=True), "unbounded" if unbounded else bounds)
+    return _over(spell(effect.estimate, "+"), "unbounded" if unbounded else bounds)
 
 
 def _over(upper: str, lower: str, lower_style: str = "dim", upper_style: str = "") -> Text:
@@ -137,8 +137,6 @@ def _footnotes(report: Report) -> Iterator[str]:
                 for figure in (seen.estimate, seen.lower, seen.upper, metric.limit)
             )
             yield f"{name}: {value} per request ({lower} to {upper}), against a limit of {limit}."
-        if metric.failing_events is not None:
-            yield f"{name}: {metric.failing_events:,} failing events in the canary."
         if metric.missing != Counts():
             yield (
                 f"{name}: no value in {metric.missing.control:,} control"
@@ -146,15 +144,15 @@ def _footnotes(report: Report) -> Iterator[str]:
             )
         if metric.status == "breached" and metric.examples:
             places = (example.id or f"line {example.position}" for example in metric.examples[:3])
-            yield f"{name}: for failing examples, see {', '.join(places)}."
+            yield f"{name}: failing events include {', '.join(places)}."
 
 
 def _when(report: Report) -> Iterator[Text]:
     if fell := report.decided:
         when = "" if fell.time is None else f" at {words.moment(fell.time)}"
-        share = "" if fell.share is None else f" at a share of {words.percent(fell.share)},"
+        share = "" if fell.share is None else f", at a share of {words.percent(fell.share)},"
         yield Text(
-            f"The verdict fell{when},{share} after {fell.events.canary:,} canary events"
+            f"The verdict fell{when}{share} after {fell.events.canary:,} canary events"
             f" from {fell.users.canary:,} users."
             + ("" if fell.events == report.events else " The figures below cover every event.")
         )
@@ -184,7 +182,7 @@ def _slices(slices: tuple[SliceReport, ...]) -> Table | None:
             Text(words.printable(f"{part.field} = {part.value}")),
             Text(words.printable(part.metric)),
             f"{part.users.canary:,}",
-            _effect(part.relative, words.percent),
+            _effect(part.relative, words.effect_percent),
         )
     return drawn if drawn.row_count else None
 

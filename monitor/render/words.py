@@ -1,31 +1,37 @@
-"""Numbers, times and users' own text, as people read them."""
+"""Figures short enough for a table, and users' own text made safe to print."""
 
 import math
 from datetime import UTC, datetime
 
 from monitor.contract.values import Duration
+from monitor.decide import words as in_sentences
 
 UNKNOWN = "-"
 
 
-def number(value: float, *, signed: bool = False) -> str:
-    """Three significant digits, or all the whole ones.
-
-    >>> [number(value) for value in (12345.6, 58.1, 0.01234, 0, 2e-9, math.nan)]
-    ['12,346', '58.1', '0.0123', '0', '2e-09', '-']
+def number(value: float, sign: str = "") -> str:
     """
-    if math.isnan(value):
-        return UNKNOWN
-    sign = "+" if signed and value else ""
-    return format(value, f"{sign},.0f" if 100 <= abs(value) < 1e12 else f"{sign}.3g")
+    >>> [number(value) for value in (12345.6, 58.1, 0.012345, math.nan, -math.inf)]
+    ['12,346', '58.1', '0.01235', '-', '-inf']
+    """
+    if math.isfinite(value):
+        return in_sentences.number(value, sign)
+    return UNKNOWN if math.isnan(value) else f"{value:{sign}}"
 
 
-def percent(fraction: float, *, signed: bool = False) -> str:
+def percent(fraction: float, sign: str = "") -> str:
+    return (
+        in_sentences.percent(fraction, sign) if math.isfinite(fraction) else number(fraction, sign)
+    )
+
+
+def effect_percent(fraction: float, sign: str = "") -> str:
+    """A relative effect or margin. Hundredths of a percent would be noise in most.
+
+    >>> effect_percent(0.00139, "+"), effect_percent(0.000012), effect_percent(1.594, "+")
+    ('+0.1%', '0.0012%', '+159%')
     """
-    >>> percent(0.0101), percent(1.59, signed=True), percent(-math.inf)
-    ('1.01%', '+159%', '-inf')
-    """
-    return number(fraction * 100, signed=signed) + ("%" if math.isfinite(fraction) else "")
+    return percent(round(fraction, 3) or fraction, sign)
 
 
 def level(value: float, kind: str) -> str:
@@ -33,23 +39,24 @@ def level(value: float, kind: str) -> str:
     return percent(value) if kind == "rate" else number(value)
 
 
-def difference(value: float, kind: str, *, signed: bool = False) -> str:
+def difference(value: float, sign: str = "", *, kind: str) -> str:
     """An absolute effect or margin. A rate's is in percentage points.
 
-    >>> difference(0.016, "rate", signed=True), difference(12.5, "mean")
+    >>> difference(0.016, "+", kind="rate"), difference(12.5, kind="mean")
     ('+1.6pt', '12.5')
     """
-    if kind == "rate" and math.isfinite(value):
-        return number(value * 100, signed=signed) + "pt"
-    return number(value, signed=signed)
+    return percent(value, sign).replace("%", "pt") if kind == "rate" else number(value, sign)
 
 
 def moment(seconds: float) -> str:
     """
-    >>> moment(1_900_000_000.5)
-    '2030-03-17 17:46:40 UTC'
+    >>> moment(1_900_000_000.5), moment(-9e10)
+    ('2030-03-17 17:46:40 UTC', 'time -90,000,000,000')
     """
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    try:
+        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    except (ValueError, OverflowError, OSError):
+        return f"time {number(seconds)}"
 
 
 def duration(seconds: float | None) -> str:

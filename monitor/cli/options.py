@@ -1,0 +1,25 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ContractFile = Annotated[Path, typer.Argument(metavar="CONTRACT", help="The contract's TOML file.")]
+LogFiles = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE", help="CSV, JSON Lines or Parquet, compressed or not."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
+
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of the text, such as cp1252.")]
+Separator = Annotated[
+    str | None, typer.Option(metavar="CHAR", help="Of a CSV file, if not , ; | or a tab.")
+]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="point|comma", help="The decimal mark: it settles 1,234.")
+]
+Dates = Annotated[
+    str | None, typer.Option(metavar="dmy|mdy", help="Whether 01/02/2030 has its day first.")
+]

@@ -1,0 +1,32 @@
+"""What the commands that read a saved log have in common."""
+
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+
+from monitor.contract import Contract
+from monitor.render.progress import progress_bar
+from monitor.render.words import printable
+from monitor.sources.files import Dialect, Log, Progress
+
+
+@contextmanager
+def reading(
+    contract: Path, files: Sequence[Path], dialect: Dialect, *, split: bool = True
+) -> Iterator[tuple[Contract, Log, Progress]]:
+    """Open a contract and its log under a progress bar, and afterwards print the log's warnings."""
+    terms = Contract.load(contract)
+    log = Log(terms, files, dialect, split=split)
+    # By default SIGTERM skips clean-up, and would leave a copy of the log in the temporary folder.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with progress_bar() as progress:
+            yield terms, log, progress
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    for warning in log.warnings:
+        typer.echo(f"warning: {printable(warning)}", err=True)

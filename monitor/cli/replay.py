@@ -1,0 +1,39 @@
+"""`monitor replay`."""
+
+import typer
+
+from monitor.cli import exits
+from monitor.cli.options import AsJson, ContractFile, Dates, Decimal, Encoding, LogFiles, Separator
+
+
+def replay(
+    contract: ContractFile,
+    files: LogFiles,
+    as_json: AsJson = False,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+) -> None:
+    """Analyse a saved log as a live run would have.
+
+    Gives the final estimates, and says when the verdict fell. The rows may be in any order. Exits
+    with 0 for advance or promote, 1 for stop, 2 for bad input and 3 for undecided.
+
+    \b
+    Example:
+      monitor replay checkout.toml monday.jsonl.gz tuesday.jsonl.gz
+    """
+    from monitor.cli.reading import reading
+    from monitor.offline.replay import replay as replay_log
+    from monitor.render import terminal
+    from monitor.sources.files import Dialect
+
+    dialect = Dialect(encoding, separator, decimal, dates)
+    with reading(contract, files, dialect) as (terms, log, progress):
+        report = replay_log(terms, log, progress)
+    if as_json:
+        typer.echo(report.to_json())
+    else:
+        terminal.console().print(terminal.full_report(report))
+    raise typer.Exit(exits.BY_VERDICT[report.verdict])

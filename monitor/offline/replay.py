@@ -1,0 +1,22 @@
+"""A saved log, put through the looks that a live run would have made."""
+
+from monitor.contract import Contract
+from monitor.decide.report import Report
+from monitor.experiment import Experiment
+from monitor.pacing import Pacer, looks
+from monitor.sources.files import Log, Progress
+
+
+def replay(contract: Contract, log: Log, progress: Progress) -> Report:
+    """The report at the log's end. It says when its verdict fell."""
+    experiment, pacer, stopped = Experiment(contract), Pacer(), False
+    for events in log.events(progress, "Replaying"):
+        if stopped:  # A stop is final, so only the totals can still change.
+            experiment.add(events)
+        else:
+            stopped = "stop" in [report.verdict for report in looks(experiment, pacer, events)]
+    # Broken lines have no time. Counted first, a few would be a large part of the early looks.
+    for reason, count in log.broken.items():
+        experiment.reject(reason, count)
+    experiment.saw_fields(log.fields_seen)
+    return experiment.look()

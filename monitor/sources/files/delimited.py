@@ -1,0 +1,127 @@
+"""CSV, with any usual separator and anything above its header.
+
+Arrow reads each block in which every line is one whole row. It would let a stray quote swallow
+lines unnoticed, so any other block goes to Python's strict reader, which accounts for every line.
+"""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from monitor.errors import InputError
+from monitor.sources.files.opening import MAX_LINE_CHARACTERS, blocks, line
+from monitor.sources.files.rows import Broken, Rows, find_columns, listed, plain
+
+SEPARATORS = ",;\t|"
+MOST_LINES_ABOVE_HEADER = 100
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+    places: dict[str, int]  # Of the wanted fields.
+
+
+def read_header(text: TextIO, fields: Sequence[str], separators: str = SEPARATORS) -> Header:
+    """Read up to the first line that names two of `fields`, which must be the header."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    wanted = {plain(field) for field in fields}
+    likeliest: list[str] = []
+    for number in range(1, MOST_LINES_ABOVE_HEADER + 2):
+        written = line(text).removeprefix("\ufeff")
+        for separator in separators:
+            names = next(csv.reader([written], delimiter=separator, skipinitialspace=True), [])
+            if len(wanted.intersection(map(plain, names))) >= 2:
+                return Header(number, separator, names, find_columns(fields, names))
+            likeliest = max(likeliest, names, key=len)
+    if not likeliest:
+        raise InputError("the file is empty")
+    raise InputError(
+        f"found no header with the contract's fields ({listed(fields)}). The fields seen are"
+        f" {listed(likeliest)}. Name the right ones under [events] and in each metric's `field`;"
+        " or, if the line is split wrongly, give --separator"
+    )
+
+
+def read_delimited(text: TextIO, header: Header) -> Iterator[Rows]:
+    """The rows below a header that has just been read, as strings."""
+    first = header.line + 1
+    yield _irregular("", 0, text, first, header)[0]  # The fields are known even with no rows.
+    for block in blocks(text):
+        lines = block.count("\n")
+        if (columns := _regular(block, lines, header)) is not None:
+            yield Rows(columns, np.arange(first, first + lines), header.names)
+        else:
+            rows, lines = _irregular(block, lines, text, first, header)
+            yield rows
+        first += lines
+
+
+def _regular(block: str, lines: int, header: Header) -> dict[str, pa.Array] | None:
+    """The columns of a block in which every line is one row with values in it, else None."""
+    if '"' in block:
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        if last_line.count('"') % 2 or f'{header.separator} "' in block:
+            return None
+    names = [str(place) for place in range(len(header.names))]
+    wanted = [names[place] for place in set(header.places.values())]
+    data = block.encode()
+    with suppress(pa.ArrowInvalid):
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(data) + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=header.separator),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+            ),
+        )
+        empty_row = header.separator * (len(names) - 1) + "\n"
+        if (
+            len(table) == lines
+            and not block.startswith(empty_row)
+            and f"\n{empty_row}" not in block
+        ):
+            return {field: table[names[at]].combine_chunks() for field, at in header.places.items()}
+    return None
+
+
+def _irregular(
+    block: str, lines: int, rest: TextIO, first: int, header: Header
+) -> tuple[Rows, int]:
+    """Read a block row by row, on into `rest` if its last row goes on. Also give the lines read."""
+    source = chain(io.StringIO(block), iter(lambda: line(rest), ""))
+    reader = csv.reader(source, delimiter=header.separator, skipinitialspace=True, strict=True)
+    most = len(header.names)
+    least = max(place for place, name in enumerate(header.names) if name.strip()) + 1
+    rows, positions, broken = [], [], []
+    while (start := reader.line_num) < lines:
+        try:
+            row = next(reader)
+        except csv.Error:
+            problem = "a quote is out of place or never closed"
+        else:
+            if not "".join(row).strip():
+                continue
+            if least <= len(row) <= most:
+                rows.append(row)
+                positions.append(first + start)
+                continue
+            problem = f"it has {len(row)} fields, and the header has {most}"
+        broken.append(Broken("not_csv", first + start, problem, reader.line_num - start))
+    columns = {
+        field: pa.array([row[place] for row in rows], pa.string())
+        for field, place in header.places.items()
+    }
+    return Rows(columns, np.array(positions, np.int64), header.names, broken), reader.line_num

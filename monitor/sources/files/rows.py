@@ -1,0 +1,63 @@
+"""What every reader of a format gives, and how a table's columns are found by name."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.errors import InputError
+
+
+@dataclass(frozen=True)
+class Broken:
+    """Lines that hold no event, from `line` on."""
+
+    reason: str
+    line: int
+    detail: str
+    lines: int = 1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Part of a file. `columns` has only the wanted fields that are there, values as written."""
+
+    columns: dict[str, Any]
+    positions: NDArray[np.int64]  # Line numbers; in Parquet, row numbers.
+    fields_seen: Sequence[str]
+    broken: Sequence[Broken] = ()
+    sparse: bool = False  # Whether later rows may have other fields.
+
+
+def plain(name: str) -> str:
+    """A column's name, without what people vary.
+
+    >>> plain(" User ID "), plain("user_id")
+    ('userid', 'userid')
+    """
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_columns(fields: Iterable[str], header: Sequence[str]) -> dict[str, int]:
+    """Each field's place in a header: under its exact name, or else under a variant of it."""
+    places, plain_header = {}, [plain(name) for name in header]
+    for field in fields:
+        found = [place for place, name in enumerate(header) if name == field]
+        found = found or [place for place, name in enumerate(plain_header) if name == plain(field)]
+        if len(found) > 1:
+            raise InputError(
+                f'columns {found[0] + 1} and {found[1] + 1} could both be "{field}": rename one'
+            )
+        if found:
+            places[field] = found[0]
+    return places
+
+
+def listed(names: Sequence[str]) -> str:
+    """Some of a file's field names, safe to print."""
+    shown = ", ".join(repr(name[:40]) for name in names[:30])
+    return shown + (f" and {len(names) - 30} more" if len(names) > 30 else "") or "none"

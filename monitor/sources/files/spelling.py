@@ -1,0 +1,163 @@
+"""Numbers and dates as a locale spells them, rewritten as the core reads them.
+
+One value cannot say whether 1,234 is over a thousand or 01/02/2030 is in January. The rest of the
+file usually can; when it cannot, the user is asked.
+"""
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.errors import InputError
+from monitor.events.columns import Column
+from monitor.sources.files.rows import Rows
+
+_GAPS = "'\u2019\u00a0\u202f "
+_MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and that of thousands.
+_EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_DATE = (
+    r"^\s*(?P<first>\d\d?)(?P<mark>[/.-])(?P<second>\d\d?)[/.-](?P<year>\d{4}|\d\d)"
+    r"(?:,?[ T]+(?P<hour>\d\d?)(?P<rest>:.*))?\s*$"
+)
+_NEARLY_ALL = 0.99
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a person says of their files. What is None is found in each file."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding!r} is not known: try cp1252") from None
+        mark = self.separator
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError("--separator is one ASCII character, such as ':' or ' '")
+        if self.decimal not in (None, *_MARKS):
+            raise InputError("--decimal is point or comma")
+        if self.dates not in (None, "dmy", "mdy"):
+            raise InputError("--dates is dmy or mdy")
+
+
+class Numbers:
+    """Reads one CSV file's decimal commas and marks of thousands."""
+
+    def __init__(self, fields: Iterable[str], decimal: str | None, separator: str) -> None:
+        self._fields, self._decimal = list(fields), decimal
+        # Spreadsheets separate with semicolons where the comma is the decimal mark.
+        self._suspect = decimal == "comma" or separator == ";"
+        self._votes: Counter[str] = Counter()
+
+    def respell(self, rows: Rows) -> Rows:
+        columns = {field: rows.columns[field] for field in self._fields if field in rows.columns}
+        written = [_all_text(column) for column in columns.values()]
+        if not self._suspect and not any(map(_has_marks, columns.values(), written)):
+            self._votes["point"] += sum(text.count(b".") for text in written)
+            return rows
+        self._suspect = True
+        either = {field: _matches(column, _EITHER_MARK) for field, column in columns.items()}
+        for field, column in columns.items():
+            for mark, (decimal, thousands) in _MARKS.items():
+                sure = pc.and_not(_matches(column, _number(decimal, thousands)), either[field])
+                marked = pc.and_(sure, _matches(column, "[.,]"))
+                self._votes[mark] += marked.true_count
+                columns[field] = pc.if_else(sure, _as_plain(column, mark), columns[field])
+        for field, doubtful in either.items():
+            if doubtful.true_count:
+                chosen = self._decimal or _winner(self._votes)
+                if chosen is None:
+                    raise _ambiguous(rows, field, doubtful, "--decimal point or --decimal comma")
+                columns[field] = pc.if_else(
+                    doubtful, _as_plain(columns[field], chosen), columns[field]
+                )
+        return replace(rows, columns=rows.columns | columns)
+
+
+class Dates:
+    """Reads one file's dates that end with the year, such as 31/01/2030 or 1/31/2030 9:00."""
+
+    def __init__(self, field: str, order: str | None) -> None:
+        self._field, self._order = field, order
+        self._votes: Counter[str] = Counter()
+
+    def respell(self, rows: Rows) -> Rows:
+        column = rows.columns.get(self._field)
+        if column is None or column.type not in (pa.string(), pa.large_string()):
+            return rows
+        column = column.cast(pa.string())
+        sample = column[:: max(1, len(column) // 100)]
+        if not self._votes and not _matches(sample, _DATE).true_count:
+            return rows
+        dated = _matches(column, _DATE)
+        if not dated.true_count:
+            return rows
+        first, mark, second, year, hour, rest = pc.extract_regex(column, _DATE).flatten()
+        full_year = pc.equal(pc.binary_length(year), 4)  # 30/01/02 may begin with its year.
+        for order, sure in (
+            ("dmy", pc.or_(pc.greater(first.cast(pa.int8()), 12), pc.equal(mark, "."))),
+            ("mdy", pc.greater(second.cast(pa.int8()), 12)),
+        ):
+            self._votes[order] += pc.and_(sure, full_year).true_count
+        chosen = self._order or _winner(self._votes)
+        if chosen is None:
+            raise _ambiguous(rows, self._field, dated, "--dates dmy or --dates mdy")
+        day, month = (first, second) if chosen == "dmy" else (second, first)
+        year = pc.if_else(full_year, year, pc.binary_join_element_wise("20", year, ""))
+        date = pc.binary_join_element_wise(year, _padded(month), _padded(day), "-")
+        moment = pc.binary_join_element_wise(date, " ", _padded(hour), rest, "")
+        iso = pc.if_else(pc.equal(hour, ""), date, moment)
+        return replace(rows, columns=rows.columns | {self._field: pc.if_else(dated, iso, column)})
+
+
+def _number(decimal: str, thousands: str) -> str:
+    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GAPS}]\d{{3}})+|\d+"
+    return rf"^\s*[-+]?(?:{whole})(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?\s*$"
+
+
+def _as_plain(column: Column, mark: str) -> Column:
+    decimal, thousands = _MARKS[mark]
+    ungrouped = pc.replace_substring_regex(column, f"[{thousands}{_GAPS}]", "")
+    return pc.replace_substring(ungrouped, decimal, ".")
+
+
+def _all_text(column: Column) -> bytes:
+    text = column.buffers()[2]
+    return b"" if text is None else bytes(text)
+
+
+def _has_marks(column: Column, text: bytes) -> bool:
+    """Whether any value needs respelling. Searching the bytes first is far quicker."""
+    if text.isascii() and not any(mark in text for mark in (b",", b"'", b" ")):
+        return False
+    return bool(_matches(column, rf"\d[,{_GAPS}]\d").true_count)
+
+
+def _matches(column: Column, pattern: str) -> Column:
+    return pc.match_substring_regex(column, pattern).fill_null(False)
+
+
+def _padded(digits: Column) -> Column:
+    return pc.utf8_lpad(digits, 2, "0")
+
+
+def _winner(votes: Counter[str]) -> str | None:
+    total = votes.total()
+    return next((name for name, count in votes.items() if count > _NEARLY_ALL * total), None)
+
+
+def _ambiguous(rows: Rows, field: str, doubtful: Column, options: str) -> InputError:
+    at = pc.index(doubtful, True).as_py()
+    return InputError(
+        f"line {rows.positions[at]}: {rows.columns[field][at].as_py()[:40]!r} in {field!r} can be"
+        f" read in two ways, and the values around it do not settle which. Give {options}"
+    )
