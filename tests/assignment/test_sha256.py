@@ -1,7 +1,6 @@
 """One file of vectors, made with `sha256sum`, for Python and for each router's language."""
 
 import csv
-import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 
 from monitor.assignment import bucket
 from monitor.assignment.sha256 import cutoff
+from tests.parts.install import program
 
 ROUTERS = Path(__file__).parents[2] / "deploy/assignment"
 DRIVERS = Path(__file__).parent / "routers"
@@ -40,8 +40,7 @@ def test_python():
     ids=["go", "java", "javascript"],
 )
 def test_routers(commands, tmp_path):
-    if not shutil.which(commands[0][0]) and os.environ.get("CI") != "true":
-        pytest.skip(f"{commands[0][0]} is not installed")
+    program(commands[0][0])
     for folder in (ROUTERS, DRIVERS):
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     for command in commands:

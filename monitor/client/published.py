@@ -1,0 +1,75 @@
+"""What the monitor publishes for an experiment, and how to fetch it."""
+
+from typing import Annotated, NamedTuple
+from urllib.request import urlopen
+
+import msgspec
+
+from monitor.assignment.sha256 import cutoff
+
+_TIMEOUT_SECONDS = 5
+_MAX_BYTES = 1 << 16
+
+
+class Fields(msgspec.Struct, frozen=True):
+    """The contract's names for the fields that the client fills in."""
+
+    user: str = "user_id"
+    arm: str = "arm"
+    time: str = "ts"
+    id: str = "event_id"
+    share: str = "share"
+
+
+class Published(msgspec.Struct, frozen=True):
+    share: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    salt: str
+    scheme: str = "sha256"
+    control: str = "control"
+    canary: str = "canary"
+    fields: Fields = Fields()
+
+
+class Arm(msgspec.Struct, frozen=True):
+    """What a request is served, and at which share. It is true for the canary.
+
+    It outlives a change of share, so that a slow request is recorded as it was served.
+    """
+
+    is_canary: bool
+    label: str
+    share: float
+    fields: Fields
+
+    def __bool__(self) -> bool:
+        return self.is_canary
+
+
+class Split(NamedTuple):
+    """A published share, laid out so that assigning a user is one hash and one comparison."""
+
+    prefix: str
+    cutoff: bytes
+    control: Arm
+    canary: Arm
+
+    @staticmethod
+    def of(published: Published) -> "Split":
+        share, fields = published.share, published.fields
+        return Split(
+            f"{published.salt}:",
+            cutoff(share),
+            Arm(False, published.control, share, fields),
+            Arm(True, published.canary, share, fields),
+        )
+
+
+def fetch(url: str) -> Published:
+    with urlopen(url, timeout=_TIMEOUT_SECONDS) as answer:
+        published = msgspec.json.decode(answer.read(_MAX_BYTES), type=Published)
+    if published.scheme not in ("sha256", "observed"):
+        raise ValueError(
+            f'under scheme = "{published.scheme}" something else assigns users;'
+            ' for this client to do it, write scheme = "sha256" in the contract'
+        )
+    return published
