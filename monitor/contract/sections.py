@@ -148,8 +148,12 @@ class Rollout(Section, frozen=True, kw_only=True):
     max_users: int | None = None
     max_cost: float | None = None
     cost: str = "cost"
+    automatic: bool = False  # The service raises the published share at `advance` and `promote`.
+    shadow: bool = False  # The service reports, but gates and shares follow no verdict.
 
     def __post_init__(self) -> None:
+        if self.automatic and (self.schedule or not self.shares):
+            raise ValueError("an automatic ramp needs `shares` to climb, and takes no `schedule`")
         for share in self.shares:
             check_fraction("a share", share)
         if any(later <= earlier for earlier, later in pairwise(self.shares)):
