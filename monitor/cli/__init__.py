@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from monitor.cli import assign, demo, exits, replay
+from monitor.cli import assign, control, demo, exits, replay, run, status, wait
 from monitor.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +24,16 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(replay.replay)
+app.command()(run.run)
+app.command()(status.status)
+app.command()(wait.wait)
+app.command()(control.start)
+app.command()(control.finish)
+app.command()(control.stop)
+app.command()(control.override)
+app.command()(control.share)
+app.command()(control.add)
+app.command()(control.retire)
 app.command()(assign.assign)
 
 

@@ -1,0 +1,69 @@
+"""`monitor wait`."""
+
+import time
+from typing import Annotated, Any, Literal
+
+import typer
+
+from monitor.cli import exits
+from monitor.cli.remote import DEFAULT_URL, Away, Name, NotFound, Url, call, seconds, summary
+
+_EVERY_SECONDS = 0.5
+
+
+def wait(
+    name: Name,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: the run that is current now.")
+    ] = None,
+    goal: Annotated[
+        Literal["advance", "promote"],
+        typer.Option("--for", help="What passes. A promotion always does."),
+    ] = "advance",
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to wait.")] = "1h",
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Wait for a verdict: exit 0 if it passes, 1 at stop, 3 if undecided.
+
+    It follows an override, and waits through a restart of the monitor.
+
+    \b
+    Example:
+      monitor wait checkout-v2 --run v42 --for promote --timeout 2h
+    """
+    deadline = time.monotonic() + seconds("--timeout", timeout)
+    while True:
+        try:
+            report = call(url, "GET", name, timeout=5)
+            run = run or report["run"] or "-"
+            if run != (report["run"] or "-"):
+                report = _other_run(url, name, run)
+            code, news = _exit_code(report, goal), _explain(report)
+        except Away as error:
+            code, news = None, str(error)
+        if code is not None or time.monotonic() >= deadline:
+            print(news)
+            raise typer.Exit(exits.UNDECIDED if code is None else code)
+        time.sleep(_EVERY_SECONDS)
+
+
+def _other_run(url: str, name: str, run: str) -> dict[str, Any]:
+    try:
+        return call(url, "GET", name, "runs", run, timeout=5)
+    except NotFound as error:
+        raise Away(str(error)) from None  # A gate may yet start it.
+
+
+def _exit_code(report: dict[str, Any], goal: str) -> int | None:
+    if report["shadow"] or report["action"] in (goal, "promote"):
+        return exits.PASSED
+    if report["action"] == "stop":
+        return exits.STOPPED
+    return None if report["finished_at"] is None else exits.UNDECIDED
+
+
+def _explain(report: dict[str, Any]) -> str:
+    from monitor.render.words import printable
+
+    reasons = [f"  {each['code']}: {printable(each['message'])}" for each in report["reasons"]]
+    return "\n".join([summary(report), *reasons])

@@ -1,0 +1,1 @@
+"""The live service: it feeds runs from a source, stores them, and publishes what they say."""

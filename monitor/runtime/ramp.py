@@ -1,0 +1,55 @@
+"""What follows from a verdict for the share and for an override. Nothing here has any effect."""
+
+from msgspec.structs import replace
+
+from monitor.contract import Rollout
+from monitor.runtime.status import Served, Status, same_share
+from monitor.store.run import StoredRun
+
+
+def next_share(rollout: Rollout, share: float) -> float:
+    """The stage after that of `share`; after the last, everyone.
+
+    >>> [next_share(Rollout(shares=(0.01, 0.5)), share) for share in (0, 0.01, 0.5)]
+    [0.01, 0.5, 1.0]
+    """
+    later = (s for s in rollout.compared_shares if s > share and not same_share(s, share))
+    return next(later, 1.0)
+
+
+def tell(stored: StoredRun, share: float) -> StoredRun:
+    """Move to another stage, where an override of `advance` no longer holds."""
+    override = stored.override
+    if override and override.verdict == "advance" and stored.told_share not in (None, share):
+        override = replace(override, verdict="continue") if override.of_stop else None
+    return replace(stored, told_share=share, override=override)
+
+
+def note_stop(status: Status, now: float) -> StoredRun:
+    """A person who overrode the verdict before it became `stop` had not seen the harm."""
+    if status.report.verdict == "stop" and status.stored.stopped_at is None:
+        return replace(status.stored, stopped_at=now, override=None)
+    return status.stored
+
+
+def climb(served: Served, now: float) -> StoredRun:
+    """Take the automatic ramp's step, if one is due, and say which share to publish."""
+    stored, rollout = served.status.stored, served.status.contract.rollout
+    action = "continue" if served.shadow else served.action
+    if rollout.automatic and action in ("advance", "promote"):
+        share = 1.0 if action == "promote" else next_share(rollout, stored.told_share or 0.0)
+        stored = tell(stored, share)
+    # Data that goes stale after a promotion does not take it back; a later finding does.
+    promoted = served.status.report.verdict == "promote" and (
+        stored.promoted or served.report.verdict == "promote"
+    )
+    share = _planned_share(rollout, now) if stored.told_share is None else stored.told_share
+    return replace(stored, promoted=promoted, published_share=0.0 if action == "stop" else share)
+
+
+def _planned_share(rollout: Rollout, now: float) -> float:
+    if rollout.schedule:
+        past = [(change.at, change.share) for change in rollout.schedule if change.at <= now]
+        return max(past)[1] if past else 0.0
+    declared = [share for share in rollout.shares if share > 0]
+    return declared[0] if len(declared) == 1 else 0.0

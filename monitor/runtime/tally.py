@@ -1,0 +1,138 @@
+"""Counts a log for one run: drops what it has seen, orders the rest, and looks on the grid."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.decide.report import Report
+from monitor.events.batch import Events, Rejection
+from monitor.experiment import Experiment
+from monitor.runtime.status import Progress
+from monitor.runtime.watermark import Watermark
+from monitor.sources.decode import FAULTS, Decoded
+from monitor.sources.source import Messages, Position, Reading
+from monitor.store.run import StoredRun
+
+MOST_GAPS = 20
+
+
+class Tally:
+    """Messages that are not events wait in line with those that are, so that the stored position
+    is true of them too. They are marked by a negative `rejection`, which the experiment never sees.
+    """
+
+    def __init__(self, experiment: Experiment, stored: StoredRun, report: Report) -> None:
+        self.experiment, self.report = experiment, report
+        self.read = stored.position  # Ahead of the stored position by what the watermark holds.
+        self.watermark = Watermark()
+        self.progress = Progress()
+        self._stored = stored
+        self._pacer = msgspec.structs.replace(stored.pacer)
+        self._written_at, self._gaps = stored.written_at, stored.gaps
+        self._history_read = stored.history_read
+        self._unseen = True  # Whether anything was added since the last look.
+
+    def take(self, reading: Reading, decoded: Decoded, now: float) -> None:
+        self._gaps = (*self._gaps, *(gap.message for gap in reading.gaps))[:MOST_GAPS]
+        if any(gap.rewinds for gap in reading.gaps):
+            self._count(self.watermark.flush())
+            self.watermark, self.read = Watermark(), Position()
+        # A run may be ahead of a reader that it shares with others.
+        seen = self.read.offsets if self.read.log == reading.position.log else {}
+        if reading.messages.values:
+            self.watermark.hold(self._events(reading.messages, decoded, seen, now))
+        offsets = {
+            part: max(at, seen.get(part, 0)) for part, at in reading.position.offsets.items()
+        }
+        self.read = Position(reading.position.log, offsets)
+
+        self._count(self.watermark.release(self.read, reading.survey))
+        caught_up_at = self.watermark.caught_up_at
+        caught_up = caught_up_at not in (None, self.progress.caught_up_at)
+        forewarned = bool(reading.messages.values) and self._forewarn()
+        if forewarned or (caught_up and self._unseen):
+            self.look()
+        self._history_read |= caught_up
+        self.progress = Progress(
+            caught_up_at, reading.survey.remaining(self.read) + len(self.watermark)
+        )
+
+    def look(self) -> None:
+        self.report, self._unseen = self.experiment.look(), False
+
+    def note(self, stored: StoredRun) -> StoredRun:
+        """`stored`, brought up to what has been counted."""
+        return msgspec.structs.replace(
+            stored,
+            position=self.watermark.position(self.read),
+            pacer=msgspec.structs.replace(self._pacer),
+            history_read=self._history_read,
+            written_at=self._written_at,
+            gaps=self._gaps,
+        )
+
+    def _events(
+        self, messages: Messages, decoded: Decoded, seen: dict[int, int], now: float
+    ) -> Events:
+        self.experiment.saw_fields(filter(str.isprintable, decoded.keys))
+        events = self.experiment.read(
+            {name: decoded.columns[name] for name in self.experiment.contract.fields},
+            times=messages.written if messages.stamped else self._times_of_lines(messages),
+            partition=messages.partitions,
+            positions=messages.offsets,
+        )
+        for row, fault in decoded.faults.items():
+            events.rejection[row], events.time[row] = -1 - FAULTS.index(fault), np.nan
+
+        firsts = np.zeros(int(messages.partitions.max()) + 1, np.int64)
+        for part, offset in seen.items():
+            firsts[part : part + 1] = offset
+        new = messages.offsets >= firsts[messages.partitions]
+        if not messages.stamped and self._stored.history_from is not None:
+            # A file cannot be entered at a time, so its old lines are passed over here.
+            new &= ~(events.time < self._stored.history_from)
+            new &= self._history_read | (events.rejection >= 0)
+
+        if (written := messages.written[new & (events.rejection == Rejection.NONE)]).size:
+            # Only a broker of the oldest format gives no time; a clock ahead of ours counts as now.
+            newest = float(np.fmin(written, now).max())
+            self._written_at = max(self._written_at or newest, newest)
+        return events if new.all() else events[new]
+
+    def _times_of_lines(self, messages: Messages) -> Floats | None:
+        """A started run must tell history from the rest, even in lines that carry no time."""
+        started_at = self._stored.run.started_at
+        if started_at is None:
+            return None
+        if self._history_read:
+            return np.maximum(messages.written, started_at)
+        return np.full(len(messages.values), math.nextafter(started_at, 0))
+
+    def _count(self, events: Events | None) -> None:
+        if not events:
+            return
+        start = 0
+        for cut in self._pacer.cuts(events.time):
+            self._add(events[start:cut])
+            self.look()
+            start = cut
+        self._add(events[start:] if start else events)
+
+    def _add(self, events: Events) -> None:
+        if (faulty := events.rejection < 0).any():
+            counts = np.bincount(-1 - events.rejection[faulty], minlength=len(FAULTS))
+            for fault, count in zip(FAULTS, counts.tolist(), strict=True):
+                self.experiment.reject(fault, count)
+            events = events[~faulty]
+        self.experiment.add(events)
+        self._unseen = True
+
+    def _forewarn(self) -> bool:
+        """Whether events that still wait for a lagging partition already pass a `max_events`."""
+        metrics = self.experiment.contract.metrics.values()
+        if self.report.verdict == "stop" or all(metric.max_events is None for metric in metrics):
+            return False
+        waiting = self.watermark.waiting()
+        return waiting is not None and self.experiment.forewarn(waiting[waiting.rejection >= 0])

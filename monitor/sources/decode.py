@@ -1,0 +1,140 @@
+"""JSON messages to columns. Each is decoded alone, so that a bad one harms no other."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from monitor.sources.source import MAX_MESSAGE_BYTES
+
+FAULTS = ("not_json", "empty", "too_large")
+_SAMPLES = 4
+_SCALAR = str | int | float | bool | None
+_UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are ValueErrors.
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One row for each message. That of a message in `faults` holds only None."""
+
+    columns: dict[str, list[Any]]
+    faults: dict[int, str]  # By row; one of FAULTS.
+    keys: frozenset[str]  # Of the first few messages, to show to whoever misspelt a field.
+
+
+class Decoder:
+    """Reads only `fields`, where "a.b" is a key of that name, or else b inside a.
+
+    >>> decoded = Decoder(["id", "http.status"]).decode([b'{"id":7,"http":{"status":500}}', b"{"])
+    >>> decoded.columns, decoded.faults
+    ({'id': [7, None], 'http.status': [500, None]}, {1: 'not_json'})
+    """
+
+    def __init__(self, fields: Iterable[str]) -> None:
+        self.fields = tuple(dict.fromkeys(fields))
+        # msgspec cannot match keys that JSON has to escape.
+        self._escaped = any(char in '"\\' or char < " " for char in "".join(self.fields))
+        self._shape = _Shape(() if self._escaped else self.fields)
+        self._decode = msgspec.json.Decoder(self._shape.type).decode
+
+    def decode(self, messages: Sequence[bytes]) -> Decoded:
+        rows, odd = self._rows(messages)
+        columns = self._shape.columns(rows)
+        columns = {name: columns.get(name) or [None] * len(rows) for name in self.fields}
+        faults = {}
+        for row in odd:
+            found = _decode_leniently(messages[row])
+            if isinstance(found, str):
+                faults[row] = found
+            else:
+                for name, column in columns.items():
+                    column[row] = _reach(found, name)
+        samples = map(_decode_leniently, messages[:_SAMPLES])
+        keys = frozenset(key for found in samples if isinstance(found, dict) for key in found)
+        return Decoded(columns, faults, keys)
+
+    def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], list[int]]:
+        """A struct for each message, and the rows left blank since they did not fit one."""
+        if not self._escaped and max(map(len, messages), default=0) <= MAX_MESSAGE_BYTES:
+            try:
+                return list(map(self._decode, messages)), []
+            except _UNDECODABLE:
+                pass
+        rows, odd = [self._shape.blank] * len(messages), []
+        for row, message in enumerate(messages):
+            if self._escaped or len(message) > MAX_MESSAGE_BYTES:
+                odd.append(row)
+                continue
+            try:
+                rows[row] = self._decode(message)
+            except _UNDECODABLE:
+                odd.append(row)
+        return rows, odd
+
+
+class _Shape:
+    """A struct that holds the given fields of a JSON object, and skips all others."""
+
+    def __init__(self, fields: Sequence[str]) -> None:
+        inner = defaultdict(list)
+        for name in fields:
+            outer, dot, rest = name.partition(".")
+            if dot and outer not in fields:
+                inner[outer].append(rest)
+        self._inner = {outer: _Shape(names) for outer, names in inner.items()}
+        self._fields = fields
+        self._attributes = {key: f"f{number}" for number, key in enumerate([*fields, *inner])}
+        types: dict[str, Any] = dict.fromkeys(fields, _SCALAR)
+        types |= {outer: shape.type | None for outer, shape in self._inner.items()}
+        self.type: Any = msgspec.defstruct(
+            "Event",
+            [(self._attributes[key], kind, None) for key, kind in types.items()],
+            rename={attribute: key for key, attribute in self._attributes.items()},
+            gc=False,
+        )
+        self.blank = self.type()
+
+    def columns(self, rows: list[Any]) -> dict[str, list[Any]]:
+        columns = {name: self._column(name, rows) for name in self._fields}
+        for outer, shape in self._inner.items():
+            objects = [row or shape.blank for row in self._column(outer, rows)]
+            for rest, nested in shape.columns(objects).items():
+                name = f"{outer}.{rest}"
+                pairs = zip(columns[name], nested, strict=True)
+                columns[name] = [inside if flat is None else flat for flat, inside in pairs]
+        return columns
+
+    def _column(self, key: str, rows: list[Any]) -> list[Any]:
+        return list(map(attrgetter(self._attributes[key]), rows))
+
+
+def _decode_leniently(message: bytes) -> dict[str, Any] | str:
+    """The object, or a fault. Unlike msgspec, `json` takes NaN, as loggers write it, and a BOM."""
+    if len(message) > MAX_MESSAGE_BYTES:
+        return "too_large"
+    try:
+        found = json.loads(message)
+    except _UNDECODABLE:
+        return "not_json" if message.strip() else "empty"
+    return found if isinstance(found, dict) else "not_json"
+
+
+def _reach(found: Any, name: str) -> object:
+    while isinstance(found, dict):
+        if (value := found.get(name)) is not None:
+            return _spell(value) if isinstance(value, dict | list) else value
+        outer, dot, name = name.partition(".")
+        found = found.get(outer) if dot else None
+    return None
+
+
+def _spell(nested: object) -> str:
+    """A list or an object as text, so that it can still be an id, and no column has any depth."""
+    try:
+        return json.dumps(nested, separators=(",", ":"))
+    except RecursionError:
+        return "[...]"

@@ -1,0 +1,96 @@
+"""The seam between a live log, such as a topic or a growing file, and the service."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.arrays import Floats
+
+MAX_MESSAGE_BYTES = 4 << 20
+
+
+class Unavailable(Exception):
+    """The log cannot be read just now. The message says why; reading may be tried again."""
+
+
+class Position(msgspec.Struct, frozen=True):
+    """A place in a log. Offsets can be compared only between positions of the same `log`.
+
+    Before anything is read there is no `log`. Reading then starts at the first message that was
+    written at `since` or later, or else at the beginning.
+    """
+
+    log: str | None = None
+    offsets: dict[int, int] = {}  # The next one to read, by partition.
+    since: float | None = None
+
+    def covers(self, other: "Position") -> bool:
+        """Whether reading from here passes all that reading from `other` would.
+
+        >>> Position("a", {0: 5}).covers(Position("a", {0: 7}))
+        True
+        """
+        if self.log is None or self.log != other.log or self.offsets.keys() != other.offsets.keys():
+            return self == other
+        return all(offset <= other.offsets[part] for part, offset in self.offsets.items())
+
+
+class Gap(msgspec.Struct, frozen=True):
+    """Messages were lost before they were read. After one that `rewinds`, offsets start anew."""
+
+    message: str
+    rewinds: bool = False
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The log's end offsets: all that was written before `at` lies below them."""
+
+    ends: dict[int, int]
+    at: float
+
+    def remaining(self, position: Position) -> int:
+        return sum(max(0, end - position.offsets.get(part, 0)) for part, end in self.ends.items())
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Grouped by partition, and in order within each."""
+
+    values: list[bytes] = field(default_factory=list)
+    partitions: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    offsets: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    written: Floats = field(default_factory=lambda: np.empty(0))  # By the wall clock; NaN: unknown.
+    stamped: bool = True  # Whether `written` is each message's own time, not only an upper bound.
+
+
+@dataclass(frozen=True)
+class Reading:
+    messages: Messages
+    position: Position  # Just after the messages.
+    survey: Survey
+    gaps: tuple[Gap, ...] = ()  # Before the messages.
+
+
+class Source(Protocol):
+    """A replayable log. The caller owns the position and saves it together with its state."""
+
+    def read(self, paused: Collection[int]) -> Reading:
+        """The next messages of all but the `paused` partitions; after a short wait, none.
+
+        Raises `Unavailable`, after which the next call goes on from the same position.
+        """
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A log that any number of sources can be opened on. State remembers its `name`."""
+
+    name: str
+    open: Callable[[Position], Source]

@@ -1,0 +1,45 @@
+"""What is stored of a run, beside its experiment's state. A new field needs a default."""
+
+from typing import Literal
+
+import msgspec
+
+from monitor.contract import Run
+from monitor.decide.report import Verdict
+from monitor.pacing import Pacer
+from monitor.sources.source import Position
+
+
+class Override(msgspec.Struct, frozen=True, kw_only=True):
+    """A person's last word. It is recorded beside the verdict, which it does not change."""
+
+    verdict: Literal["continue", "advance", "promote"]
+    reason: str
+    at: float
+    of_stop: bool  # Whether the run had stopped by then.
+
+
+class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
+    """Times are the wall clock's."""
+
+    experiment: str
+    run: Run
+    contract_text: str
+    origin: str
+
+    position: Position  # Of the first messages that the state does not hold.
+    pacer: Pacer = msgspec.field(default_factory=Pacer)
+    history_from: float | None = None
+    history_read: bool = False
+    written_at: float | None = None  # Of the newest message that counted.
+    gaps: tuple[str, ...] = ()
+
+    told_share: float | None = None  # By the ramp, a gate or a person. A stop leaves it be.
+    published_share: float = 0.0
+    override: Override | None = None
+    announced: tuple[Verdict, Verdict] = ("continue", "continue")  # The verdict and the action.
+    promoted: bool = False  # Whether `promote` was served, with no finding against it since.
+    stopped_at: float | None = None
+    finished_at: float | None = None
+    closed: bool = False  # Whether Flagger has said that its rollout is over.
+    stored_at: float = 0.0

@@ -1,0 +1,195 @@
+"""/v1/experiments: reports, the published share, and changes to runs."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from monitor.runtime import runs
+from monitor.runtime.service import Unknown
+from monitor.runtime.status import Status
+from monitor.web.exchange import (
+    Json,
+    Share,
+    is_trusted,
+    read_bytes,
+    read_json,
+    require_token,
+    service_of,
+)
+
+MSGPACK = "application/msgpack"
+MOST_RUNS_LISTED = 1000
+
+
+class _Change(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    run: str | None = None
+
+
+class _Start(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    run: str
+    control: str | None = None
+    canary: str | None = None
+    share: Share | None = None
+
+
+class _Stop(_Change, kw_only=True):
+    reason: str
+
+
+class _Override(_Change, kw_only=True):
+    verdict: Literal["continue", "advance", "promote"] | None
+    reason: str = ""
+
+
+class _Tell(_Change, kw_only=True):
+    share: Share
+
+
+def describe(status: Status, *, trusted: bool) -> dict[str, Any]:
+    """The report as served, and what the service knows beside it."""
+    served, stored = status.at(time.time()), status.stored
+    report: dict[str, Any] = msgspec.to_builtins(served.report)
+    if not trusted:  # An event's id may well hold its user's.
+        for metric in report["metrics"].values():
+            metric["examples"] = [{**example, "id": None} for example in metric["examples"]]
+    override = stored.override
+    return report | {
+        "action": served.action,
+        "override": override
+        and {"verdict": override.verdict, "reason": override.reason, "at": override.at},
+        "shadow": served.shadow,
+        "automatic": status.contract.rollout.automatic,
+        "published_share": stored.published_share,
+        "started_at": stored.run.started_at,
+        "finished_at": stored.finished_at,
+        "source": {
+            "lagging": served.lagging,
+            "stale": served.stale,
+            "lag_messages": status.progress.lag_messages,
+            "caught_up_at": status.progress.caught_up_at,
+            "written_at": stored.written_at,
+            "problem": status.progress.problem,
+            "gaps": stored.gaps,
+        },
+    }
+
+
+def _answer(request: Request, content: object) -> Response:
+    """MessagePack, which keeps unbounded ends, is for our own commands."""
+    if request.headers.get("Accept") == MSGPACK:
+        return Response(msgspec.msgpack.encode(content), media_type=MSGPACK)
+    return Json(content)
+
+
+async def _all(request: Request) -> Response:
+    trusted = is_trusted(request)
+    reports = [describe(status, trusted=trusted) for status in service_of(request).statuses()]
+    return _answer(request, {"experiments": reports})
+
+
+async def _one(request: Request) -> Response:
+    status = service_of(request).status(request.path_params["name"])
+    return _answer(request, describe(status, trusted=is_trusted(request)))
+
+
+def _runs(request: Request) -> Response:
+    service, name, now = service_of(request), request.path_params["name"], time.time()
+    current = service.status(name)
+    statuses = [
+        current if saved[0].run == current.stored.run else service.frozen(saved)
+        for saved in service.store.runs(name, MOST_RUNS_LISTED)
+    ]
+    listed = [
+        {
+            "run": status.stored.run.id,
+            "verdict": status.at(now).report.verdict,
+            "started_at": status.stored.run.started_at,
+            "finished_at": status.stored.finished_at,
+        }
+        for status in statuses
+    ]
+    return Json({"runs": listed})
+
+
+def _run(request: Request) -> Response:
+    name, run_id = request.path_params["name"], request.path_params["run"]
+    status = service_of(request).status_of_run(name, None if run_id == "-" else run_id)
+    if status is None:
+        raise Unknown(f"{name} has no run {run_id[:100]!r}")
+    return _answer(request, describe(status, trusted=is_trusted(request)))
+
+
+async def _share(request: Request) -> Response:
+    status = service_of(request).status(request.path_params["name"])
+    contract, run, fields = status.contract, status.stored.run, status.contract.events
+    published = {
+        "experiment": contract.name,
+        "run": run.id,
+        "share": status.stored.published_share,
+        "salt": contract.salt(run.id),
+        "scheme": contract.assignment.scheme,
+        "control": run.control or str(fields.control),
+        "canary": run.canary or str(fields.canary),
+        "fields": {
+            "user": fields.user[0],
+            "arm": fields.arm,
+            "time": fields.time,
+            "id": fields.id,
+            "share": fields.share,
+        },
+    }
+    return Json(published, headers={"Cache-Control": "no-cache"})
+
+
+async def _apply(request: Request, change: Callable[..., Status], *arguments: object) -> Response:
+    service, name = service_of(request), request.path_params["name"]
+    status = await run_in_threadpool(change, service, name, *arguments)
+    return _answer(request, describe(status, trusted=True))
+
+
+def _change(path: str, shape: type[Any], change: Callable[..., Status], *keys: str) -> Route:
+    """A POST whose body's `keys` are the arguments of `change`."""
+
+    async def endpoint(request: Request) -> Response:
+        require_token(request)
+        body = await read_json(request, shape)
+        return await _apply(request, change, *(getattr(body, key) for key in keys))
+
+    return Route(f"/v1/experiments/{{name}}/{path}", endpoint, methods=["POST"])
+
+
+async def _add(request: Request) -> Response:
+    require_token(request)
+    try:
+        text = (await read_bytes(request)).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise HTTPException(400, "a contract is UTF-8 text") from None
+    return await _apply(request, runs.add, text)
+
+
+async def _retire(request: Request) -> Response:
+    require_token(request)
+    return await _apply(request, runs.retire)
+
+
+ROUTES = [
+    Route("/v1/experiments", _all),
+    Route("/v1/experiments/{name}", _one),
+    Route("/v1/experiments/{name}", _add, methods=["PUT"]),
+    Route("/v1/experiments/{name}", _retire, methods=["DELETE"]),
+    Route("/v1/experiments/{name}/runs", _runs),
+    Route("/v1/experiments/{name}/runs/{run}", _run),
+    Route("/v1/experiments/{name}/share", _share),
+    _change("start", _Start, runs.start, "run", "control", "canary", "share"),
+    _change("finish", _Change, runs.finish, "run"),
+    _change("stop", _Stop, runs.stop, "reason", "run"),
+    _change("override", _Override, runs.override, "verdict", "reason", "run"),
+    _change("share", _Tell, runs.tell_share, "share", "run"),
+]

@@ -1,0 +1,59 @@
+"""Serves a service until it is told to end, or fails."""
+
+import socket
+import threading
+from contextlib import suppress
+
+import uvicorn
+
+from monitor.errors import InputError
+from monitor.runtime.service import Closed, Service
+from monitor.web.app import application
+
+_TICK_SECONDS = 0.25
+
+
+def listen_on(address: str) -> socket.socket:
+    """Bind HOST:PORT. With no host it is loopback, since a port alone asks for nothing more."""
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]") or "127.0.0.1"
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:9747, not {address!r}")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, int(port)), family=family)
+    except (OSError, TypeError) as error:
+        raise InputError(f"--listen {address}: {getattr(error, 'strerror', error)}") from None
+    # Connections inherit this. Without it, an answer's body waits for its header's ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(
+    service: Service, listener: socket.socket, token: str | None, ending: threading.Event
+) -> None:
+    """Returns after `ending` is set and a last checkpoint is taken. Raises what failed."""
+    settings = uvicorn.Config(
+        application(service, token),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    thread.start()
+    try:
+        with suppress(Closed):
+            while not ending.wait(_TICK_SECONDS):
+                if not thread.is_alive():
+                    raise RuntimeError("the HTTP server has ended")
+                service.tick()
+    finally:
+        server.should_exit = True
+        service.close()
+        thread.join(5)
+    if service.failure:
+        raise service.failure
