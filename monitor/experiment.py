@@ -88,9 +88,12 @@ class Experiment:
         if len(seen) < _FIELDS_NAMED:
             seen[:] = sorted({*seen, *(name[:_LONGEST_FIELD] for name in names)})[:_FIELDS_NAMED]
 
-    def forewarn(self, events: Events) -> None:
-        """Show all events that wait behind a lagging partition, so that `max_events` stops now."""
-        self._state.forewarn(events)
+    def forewarn(self, events: Events) -> bool:
+        """Show all events that wait behind a lagging partition. Counts none of them.
+
+        True if they pass a `max_events`, which the next look will then stop for.
+        """
+        return self._state.forewarn(events)
 
     def tell_share(self, share: float, at: float) -> None:
         """Log that the share changed at that time, for events that carry none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Self
+from typing import Any, Self
 
 from monitor.contract.decode import decode
 from monitor.contract.values import Label, Section
@@ -35,7 +35,7 @@ class Filter(tuple[Clause, ...]):
 
     @classmethod
     def read(cls, written: object) -> Self:
-        tables = written if isinstance(written, list) else [written]
+        tables: list[Any] = written if isinstance(written, list) else [written]
         if not tables or not all(isinstance(table, dict) and table for table in tables):
             raise ValueError('write a table of fields, such as { path = "/healthz" }')
         return cls(tuple(sorted(_conditions(table), key=lambda pair: pair[0])) for table in tables)

@@ -93,9 +93,10 @@ class Contract(Section, frozen=True, kw_only=True):
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not valid TOML: {error}") from None
         metrics = table.pop("metrics", {})
-        contract = decode(table, Contract)
+        sections = msgspec.structs.asdict(decode(table, Contract))
+        sections["metrics"] = _metrics(metrics)
         try:
-            return Contract(**msgspec.structs.asdict(contract) | {"metrics": _metrics(metrics)})
+            return Contract(**sections)
         except ValueError as error:
             raise InputError(str(error)) from None
 

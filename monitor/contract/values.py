@@ -85,7 +85,7 @@ class Names(tuple[str, ...]):
         names = written if isinstance(written, list) else [written]
         if not names or not all(isinstance(name, str) and name for name in names):
             raise ValueError('write a field name, or a list such as ["user_id", "session"]')
-        return cls(names)
+        return cls(map(str, names))
 
 
 def check_fraction(name: str, value: float) -> None:

@@ -136,7 +136,7 @@ class Views:
         if self.stage is None or not self.plan.recent or not self.plan.sticky:
             return NOTHING
         arms = [self._totals.activity(arm, self.stage.name) for arm in ARMS]
-        users = sum(terms[ONE] for terms, _ in arms)
+        users = arms[CONTROL][0][ONE] + arms[CANARY][0][ONE]
         at_least = np.cumsum(users[::-1])[::-1]
         cut = int(np.count_nonzero(at_least >= _BUSIEST * at_least[0] - 1e-6)) - 1
         # Within reason, busier users count for more: harm may fall on the very busiest alone.

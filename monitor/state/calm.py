@@ -110,7 +110,7 @@ class Calm:
             usual = statistics.median(levels[max(at - _LOOKBACK, 0) : at])
             error = max(spreads[at], usual) / counts[at] ** 0.5
             upset[at] = usual >= 0 and levels[at] - 3 * error > 2 * usual
-        changed = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
+        changed: Rows = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
         table[f"{stored}/upset"][changed] ^= True
         table.mark(changed)
         return changed

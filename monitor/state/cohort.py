@@ -108,10 +108,9 @@ class Cohort:
     def _reserve(self) -> None:
         for stage in self.stages:
             stage.cells.reserve(len(self.users))
-        for ledger in (*self.totals.values(), *self.firsts.values()):
-            ledger.reserve(self.stages, len(self.users))
-        for quantiles in self.quantiles.values():
-            quantiles.reserve(self.stages)
+        for ledgers in (self.totals, self.quantiles, self.firsts):
+            for ledger in ledgers.values():
+                ledger.reserve(self.stages, len(self.users))
 
     def _scored(self, visits: Visits) -> Visits:
         scored = {
@@ -161,8 +160,9 @@ class Cohort:
         for key, totals in self.totals.items():
             totals.age(stage, stage.end - end if stage.end > end else 0.0)
             totals.add(stage, step, visits.row, visits.readings[key])
-        for key, ledger in (*self.quantiles.items(), *self.firsts.items()):
-            ledger.add(stage, step, visits.row, visits.readings[key][0])
+        for ledgers in (self.quantiles, self.firsts):
+            for key, ledger in ledgers.items():
+                ledger.add(stage, step, visits.row, visits.readings[key][0])
 
     def _rebuild(self, ledgers: list[Totals], *, census: bool) -> None:
         for totals in ledgers:

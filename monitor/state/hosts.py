@@ -30,7 +30,7 @@ class Hosts:
                 values = np.log(np.where(values > 0, values, np.nan))
             known = np.isfinite(values)
             cells, values = 3 * (2 * rows + visits.arm)[known], values[known]
-            for part, amounts in enumerate((1.0, values, values * values)):
+            for part, amounts in enumerate((np.ones(len(values)), values, values * values)):
                 np.add.at(table[stored].reshape(-1), cells + part, amounts)
 
     def totals(self, metric: str, stage: Stage, arm: int) -> Floats:

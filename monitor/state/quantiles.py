@@ -27,7 +27,7 @@ class Quantiles:
         self._stages: dict[str, StageHistogram] = {}
         self._facts = shelf.facts(f"{name}/scores", lines=None)
 
-    def reserve(self, stages: list[Stage]) -> None:
+    def reserve(self, stages: list[Stage], users: int) -> None:
         for stage in stages:
             if stage.name not in self._stages:
                 name = f"{self._name}/{stage.name}/histogram"
@@ -35,7 +35,7 @@ class Quantiles:
                 self._stages[stage.name] = opened
                 opened.reserve(len(self._bins))
                 opened.rebuild(self._users.table["key"])
-            self._stages[stage.name].users.reserve(len(self._users))
+            self._stages[stage.name].users.reserve(users)
 
     def add(self, stage: Stage, step: Step, rows: Rows, values: Floats) -> None:
         known = np.isfinite(values)
@@ -73,7 +73,7 @@ class Quantiles:
         if self._facts["lines"] is None:
             return np.zeros(len(values))
         lines = np.where(arms == CANARY, *self._facts["lines"][::-1])
-        return (self._metric.harm * (values - lines) > 0).astype(np.float64)
+        return np.array(self._metric.harm * (values - lines) > 0, np.float64)
 
     def redraw(self, stages: list[Stage]) -> None:
         """Move the lines of `score` to where the control's quantile now is."""

@@ -72,13 +72,16 @@ class RunState:
         for slice in self.slices:
             slice.cohort.refresh()
 
-    def forewarn(self, events: Events) -> None:
+    def forewarn(self, events: Events) -> bool:
+        passed = False
         for key, failures in self.failures.items():
-            if self.contract.metrics[key].max_events is None:
+            if (most := self.contract.metrics[key].max_events) is None:
                 continue
             if (failing := failures.failing(events.values[key])).any():
                 self.flush()
                 failures.foresee(self.intake.count_by_canary(events[failing]))
+                passed |= failures.count > most
+        return passed
 
     def _fold(self, events: Events) -> None:
         admitted = self.intake.admit(events)

@@ -76,7 +76,7 @@ class Shares:
         changes = [(-math.inf, 0.0 if self._schedule else only)]
         changes += [change for change in self._schedule if not told or change[0] < told[0][0]]
         changes += told
-        starts, values = np.array(changes).T
+        starts, values = (np.array(part, np.float64) for part in zip(*changes, strict=True))
         if self._started_at is not None:
             starts = np.r_[-np.inf, np.maximum(starts, self._started_at)]
             values = np.r_[0.0, values]

@@ -112,13 +112,14 @@ class Stage:
     def fades(self, rows: Rows) -> Floats:
         """By memory and user: how much the user's last event has faded by the stage's end."""
         ages = self.end - self.cells["last"].take(rows)
-        return fade(np.maximum(ages, 0)) * (ages >= 0)
+        fades: Floats = fade(np.maximum(ages, 0)) * (ages >= 0)
+        return fades
 
     def crossed(self, rows: Rows, arm: int) -> Mask:
         # A guessed share lags a raise, and users who moved with the raise are not strays.
         if arm == CONTROL and self.inferred:
             return np.zeros(len(rows), np.bool_)
-        return (self.cells["served"].take(rows) & (2 >> arm)).astype(np.bool_)
+        return np.array(self.cells["served"].take(rows) & (2 >> arm), np.bool_)
 
     def count(self, rows: Rows, arm: int) -> Floats:
         """The census of these users, all of whom sit in `arm`."""
@@ -157,7 +158,8 @@ class Stage:
 
 def fade(ages: Floats) -> Floats:
     """By memory: the weight left at each age. The floor keeps squares clear of underflow."""
-    return np.exp(np.maximum(-_RATES * ages, -200.0))
+    weights: Floats = np.exp(np.maximum(-_RATES * ages, -200.0))
+    return weights
 
 
 def take_lead(least: Floats, rows: Rows, ranks: Floats) -> Rows:
