@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from monitor.cli import assign, control, demo, exits, replay, run, status, wait
+from monitor.cli import assign, calibrate, control, demo, exits, plan, replay, run, status, wait
 from monitor.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(replay.replay)
+app.command()(plan.plan)
+app.command()(calibrate.calibrate)
 app.command()(run.run)
 app.command()(status.status)
 app.command()(wait.wait)

@@ -23,3 +23,10 @@ Decimal = Annotated[
 Dates = Annotated[
     str | None, typer.Option(metavar="dmy|mdy", help="Whether 01/02/2030 has its day first.")
 ]
+
+History = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Take the log's start as history, as in 1d.")
+]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, max=64, metavar="N", help="Processes; by default, one a core.")
+]

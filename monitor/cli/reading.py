@@ -3,12 +3,16 @@
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import typer
 
 from monitor.contract import Contract
+from monitor.contract.values import Duration
+from monitor.errors import InputError
+from monitor.offline.sample import Sample, take_sample
+from monitor.offline.workers import Workers, workers
 from monitor.render.progress import progress_bar
 from monitor.render.words import printable
 from monitor.sources.files import Dialect, Log, Progress
@@ -30,3 +34,19 @@ def reading(
         signal.signal(signal.SIGTERM, previous)
     for warning in log.warnings:
         typer.echo(f"warning: {printable(warning)}", err=True)
+
+
+@contextmanager
+def rehearsing(
+    contract: Path, files: Sequence[Path], dialect: Dialect, history: str | None, jobs: int | None
+) -> Iterator[tuple[Sample, Workers, Progress]]:
+    """Read a log as traffic to rehearse on, and start the processes that will."""
+    try:
+        history_seconds = Duration.read(history or 0)
+    except ValueError as error:
+        raise InputError(f"--history: {error}") from None
+    with reading(contract, files, dialect, split=False) as (terms, log, progress):
+        with closing(log.events(progress, "Loading")) as events:
+            sample = take_sample(terms, events, history_seconds)
+        with workers(sample, jobs) as run:
+            yield sample, run, progress

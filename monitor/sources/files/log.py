@@ -4,7 +4,7 @@ import io
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 from monitor.contract import Contract, Fields
@@ -50,7 +50,7 @@ class Log:
                 raise InputError(f"{path} is {files[file]} again, and would count twice")
             files[file] = path
 
-    def events(self, progress: Progress, step: str) -> Iterator[Events]:
+    def events(self, progress: Progress, step: str) -> Generator[Events, None, None]:
         """Every event, in time order. `step` names what the caller does with them."""
         for events, done in in_time_order(self._checked(progress)):
             yield events

@@ -71,7 +71,7 @@ def _unzip(file: io.BufferedReader) -> Any:
     ]
     if len(names) != 1:
         raise InputError(
-            f"the archive holds {len(names)} files {names[:5]}, not one: unpack it and name the logs"
+            f"the archive holds {len(names)} files {names[:5]}, not one: unpack it first"
         )
     try:
         return archive.open(names[0])

@@ -27,7 +27,8 @@ def read_parquet(file: IO[bytes], fields: Sequence[str]) -> Iterator[Rows]:
             for field in fields
             if pa.types.is_map(kind) and field.startswith(f"{name}.") and field not in stored
         }
-        yield Rows({}, np.empty(0, np.int64), names)  # The fields are known even with no rows.
+        # The fields are known even with no rows.
+        yield Rows(dict.fromkeys([*stored, *maps], pa.nulls(0)), np.empty(0, np.int64), names)
         first = 1
         wanted = list({*stored.values(), *maps.values()})
         for batch in parquet.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
