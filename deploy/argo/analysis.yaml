@@ -1,5 +1,6 @@
 # What both rollouts beside this file use. The Secret `canary-monitor` holds MONITOR_TOKEN.
-# A run is named after the new pod template's hash, and the two hashes label the arms.
+# The two pod templates' hashes label the arms. A run's id has the revision too, so that going
+# back to an earlier template is a new run.
 
 # After each step: wait, advance or abort.
 apiVersion: argoproj.io/v1alpha1
@@ -11,6 +12,7 @@ spec:
     - name: experiment
     - name: control
     - name: canary
+    - name: revision
     - name: weight
     - {name: url, value: "http://canary-monitor:9747"}
     - name: token
@@ -35,7 +37,7 @@ spec:
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonBody:
             experiment: "{{args.experiment}}"
-            run: "{{args.canary}}"
+            run: "{{args.revision}}-{{args.canary}}"
             control: "{{args.control}}"
             canary: "{{args.canary}}"
             weight: "{{args.weight}}"
@@ -50,6 +52,7 @@ spec:
     - name: experiment
     - name: control
     - name: canary
+    - name: revision
     - {name: url, value: "http://canary-monitor:9747"}
     - name: token
       valueFrom: {secretKeyRef: {name: canary-monitor, key: MONITOR_TOKEN}}
@@ -67,7 +70,7 @@ spec:
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonBody:
             experiment: "{{args.experiment}}"
-            run: "{{args.canary}}"
+            run: "{{args.revision}}-{{args.canary}}"
             control: "{{args.control}}"
             canary: "{{args.canary}}"
 ---
@@ -81,12 +84,13 @@ spec:
     - name: experiment
     - name: control
     - name: canary
+    - name: revision
     - {name: url, value: "http://canary-monitor:9747"}
     - name: token
       valueFrom: {secretKeyRef: {name: canary-monitor, key: MONITOR_TOKEN}}
   metrics:
     - name: started
-      successCondition: result.run == "{{args.canary}}"
+      successCondition: result.run == "{{args.revision}}-{{args.canary}}"
       consecutiveErrorLimit: 60
       provider:
         web:
@@ -94,7 +98,7 @@ spec:
           method: POST
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonBody:
-            run: "{{args.canary}}"
+            run: "{{args.revision}}-{{args.canary}}"
             control: "{{args.control}}"
             canary: "{{args.canary}}"
 ---
@@ -107,6 +111,7 @@ spec:
   args:
     - name: experiment
     - name: canary
+    - name: revision
     - {name: url, value: "http://canary-monitor:9747"}
     - name: token
       valueFrom: {secretKeyRef: {name: canary-monitor, key: MONITOR_TOKEN}}
@@ -120,4 +125,4 @@ spec:
           method: POST
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonBody:
-            run: "{{args.canary}}"
+            run: "{{args.revision}}-{{args.canary}}"

@@ -36,10 +36,13 @@ spec:
           - &experiment {name: experiment, value: checkout}
           - &control {name: control, valueFrom: {podTemplateHashValue: Stable}}
           - &canary {name: canary, valueFrom: {podTemplateHashValue: Latest}}
+          - &revision
+            name: revision
+            valueFrom: {fieldRef: {fieldPath: "metadata.annotations['rollout.argoproj.io/revision']"}}
       steps:
         - analysis:
             templates: [{templateName: canary-monitor-start}]
-            args: [*experiment, *control, *canary]
+            args: [*experiment, *control, *canary, *revision]
         # The edge must learn that the last release's share is over before its header counts.
         - pause: {duration: 15s}
         - setCanaryScale: {weight: 5}
@@ -48,16 +51,16 @@ spec:
             match: [{headerName: x-canary, headerValue: {exact: "true"}}]
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "5"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "5"}]
         - setCanaryScale: {weight: 25}
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "25"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "25"}]
         - setCanaryScale: {weight: 50}
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "50"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "50"}]
         - analysis:
             templates: [{templateName: canary-monitor-finish}]
-            args: [*experiment, *canary]
+            args: [*experiment, *canary, *revision]
         - setCanaryScale: {weight: 100}

@@ -34,22 +34,25 @@ spec:
           - &experiment {name: experiment, value: checkout}
           - &control {name: control, valueFrom: {podTemplateHashValue: Stable}}
           - &canary {name: canary, valueFrom: {podTemplateHashValue: Latest}}
+          - &revision
+            name: revision
+            valueFrom: {fieldRef: {fieldPath: "metadata.annotations['rollout.argoproj.io/revision']"}}
       steps:
         - analysis:
             templates: [{templateName: canary-monitor-start}]
-            args: [*experiment, *control, *canary]
+            args: [*experiment, *control, *canary, *revision]
         - setWeight: 5
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "5"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "5"}]
         - setWeight: 25
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "25"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "25"}]
         - setWeight: 50
         - analysis:
             templates: [{templateName: canary-monitor-step}]
-            args: [*experiment, *control, *canary, {name: weight, value: "50"}]
+            args: [*experiment, *control, *canary, *revision, {name: weight, value: "50"}]
         - analysis:
             templates: [{templateName: canary-monitor-finish}]
-            args: [*experiment, *canary]
+            args: [*experiment, *canary, *revision]

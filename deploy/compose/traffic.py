@@ -49,7 +49,6 @@ def main(monitor: str, kafka: str, topic: str) -> None:
         for kind, error_rate in itertools.cycle([("bad", 8 * ERROR_RATE), ("good", ERROR_RATE)]):
             run = f"{kind}-{time.time():.0f}"
             call(f"{experiment}/start", {"run": run})
-            time.sleep(2)  # The client learns of the run before its first request.
             while (action := call(experiment)["action"]) not in ("stop", "promote"):
                 serve(client, error_rate, seconds=1)
             print(f"{run}: {action}", flush=True)
