@@ -20,8 +20,9 @@ from monitor.sources.source import Gap, Messages, Origin, Position, Reading, Sur
 POLL_MS = 250
 MOST_MESSAGES = 10_000
 _SURVEY_SECONDS = 1.0  # While the last survey's ends are still ahead.
+_TIMED_OUT = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
 _TIMEOUTS = {
-    "bootstrap_timeout_ms": 3000,
+    "bootstrap_timeout_ms": 5000,
     "request_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 1000,
 }
@@ -194,9 +195,7 @@ class _Complaints(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         arguments = record.args if isinstance(record.args, tuple) else ()
         for argument in arguments:
-            if isinstance(argument, Exception) and not isinstance(
-                argument, errors.KafkaTimeoutError
-            ):
+            if isinstance(argument, Exception) and not isinstance(argument, _TIMED_OUT):
                 self.last = str(argument)
 
 
