@@ -12,8 +12,8 @@ from monitor.events.batch import Events
 from monitor.experiment import Experiment
 
 GRID_SECONDS = 1.0
-GROWTH = 0.02
-MOST_EVENTS_BETWEEN_LOOKS = 25_000
+GROWTH = 0.04
+MOST_EVENTS_BETWEEN_LOOKS = 50_000
 _TICKS_A_DAY = 86_400 / GRID_SECONDS
 _REMEMBERED = 32
 
@@ -21,8 +21,8 @@ _REMEMBERED = 32
 class Pacer(msgspec.Struct):
     """Says where to cut a stream of events, in time order or nearly, for looks.
 
-    A look falls just before an event that opens a new second, if the events have grown by 2% (or
-    by 25,000) since the last look or if that second is in a new day. So equal times stay together,
+    A look falls just before an event that opens a new second, if the events have grown by 4% (or
+    by 50,000) since the last look or if that second is in a new day. So equal times stay together,
     every date gets a look, and events without times get none: the caller looks at the end.
 
     A second is new if it is later than those of the 32 events before it. Late events therefore

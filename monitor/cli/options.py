@@ -21,7 +21,8 @@ Decimal = Annotated[
     str | None, typer.Option(metavar="point|comma", help="The decimal mark: it settles 1,234.")
 ]
 Dates = Annotated[
-    str | None, typer.Option(metavar="dmy|mdy", help="Whether 01/02/2030 has its day first.")
+    str | None,
+    typer.Option(metavar="HOW", help="dmy or mdy for 01/02/2030; days or seconds for 47000."),
 ]
 
 History = Annotated[

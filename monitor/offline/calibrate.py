@@ -23,8 +23,8 @@ from monitor.sources.files import Progress
 
 # A harmless canary, one at which promotion is only just wrong, and one that should be stopped.
 MARGINS = (0, 1, 2)
-# Once another round of every split would take the work past this many events, there is none.
-WORK_BUDGET = 300_000_000
+# No round of every split follows that would take the work past this: some 150 CPU-seconds.
+WORK_BUDGET = 900_000_000
 _LOOK_GROWTH = 0.25
 
 

@@ -16,7 +16,11 @@ from monitor.decide.report import MetricReport, Report
 from monitor.offline.planting import Level, gain
 from monitor.offline.sample import Sample
 
-FRACTIONS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)  # Of the log, at which to measure.
+FRACTIONS = (
+    *(4.0**-power for power in range(7, 0, -1)),
+    0.5,
+    1.0,
+)  # Of the log, at which to measure.
 _YEAR, _MOST_LOGS = 365 * 86_400, 100
 _LEVELLED_OFF = 0.1  # A smaller power than this is no narrowing at all.
 
@@ -100,8 +104,10 @@ def _need(key: str, room: float, widths: Sequence[Sequence[float]], relative: bo
 
 def _logs_needed(room: float, widths: Sequence[float]) -> float:
     """
-    >>> _logs_needed(0.05, [1.6, 0.8, 0.4, 0.2, 0.14, 0.1]), _logs_needed(0.05, [0.1] * 6)
-    (4.0, inf)
+    >>> _logs_needed(0.05, [0.1 / part**0.5 for part in FRACTIONS])
+    4.0
+    >>> _logs_needed(0.05, [0.1 for part in FRACTIONS])
+    inf
     """
     if not room > 0 or math.isinf(widths[-1]):
         return math.inf

@@ -32,7 +32,7 @@ _OBSERVED_SPLITS = 7
 
 
 def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: int) -> Plan:
-    """Rehearse `runs` good canaries, and a quarter as many of each harmful one."""
+    """Rehearse `runs` good canaries, and half as many of each harmful one."""
     contract, levels = sample.contract, measure_levels(sample)
     ends = [sample.history + math.ceil(part * sample.size) for part in forecast.FRACTIONS]
     watch = partial(observe, share=contract.rollout.last_share, ends=ends)
@@ -50,7 +50,7 @@ def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: i
         if (plant := harm(name, metric, levels[name], margins))
         and _possible(plant, metric, levels[name])
     ]
-    groups = [(None, runs), *((plant, math.ceil(runs / 4)) for _, plant in harms)]
+    groups = [(None, runs), *((plant, runs // 2) for _, plant in harms)]
     trials = [
         Trial(seed, split, good_canary(sample, levels, plant), _LOOK_GROWTH)
         for plant, count in groups

@@ -15,7 +15,7 @@ from monitor.offline.planting import ASSUMED_GAIN, Level, Plant, gain, planted
 from monitor.offline.sample import Sample
 
 _FIRST_LOOK_CANARY_EVENTS = 25
-_LOOK_COSTS_EVENTS = 5_000  # About as many are folded in the time of one look.
+_LOOK_COSTS_EVENTS = 8_000  # About as many are folded in the time of one look.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Outcome:
     report: Report
     stage_ends: tuple[int, ...]  # The row at which each stage was passed.
     end: int
-    work: int  # In events folded, with looks counted as events.
+    work: int  # Values folded (each event's user and metrics), with looks counted as events.
     stop_code: str | None  # Its first reason's, but "max_events" for that kind of `limit`.
 
     @property
@@ -69,7 +69,7 @@ def rehearse(sample: Sample, trial: Trial, *, levels: dict[str, Level]) -> Outco
             stage_ends.append(done)
         if report.verdict != "advance" or done == len(sample.events):
             break
-    work = done + looks * _LOOK_COSTS_EVENTS
+    work = (done + looks * _LOOK_COSTS_EVENTS) * (1 + len(sample.contract.metrics))
     return Outcome(report, tuple(stage_ends), done, work, _stop_code(sample, report))
 
 

@@ -21,5 +21,5 @@ def replay(contract: Contract, log: Log, progress: Progress) -> Report:
     # Broken lines have no time. Counted first, a few would be a large part of the early looks.
     for reason, count in log.broken.items():
         experiment.reject(reason, count)
-    experiment.saw_fields(log.fields_seen)
+    experiment.saw_fields(log.fields.seen)
     return experiment.look()

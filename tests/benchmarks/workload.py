@@ -31,7 +31,7 @@ def events(count: int, *, text_ids: bool = True) -> pa.Table:
     random = np.random.default_rng(0)
     traffic = Traffic(SCENARIOS["harmless"], "", random, users=count // 10, events_per_second=1000)
     table = pa.table(traffic.serve(count / 900 + 10, 0.5))[:count]
-    table = table.set_column(1, "ts", pc.round(table["ts"], 3))
+    table = table.set_column(1, "ts", pa.array(table["ts"].to_numpy().round(3)))
     for name in ("event_id", "user_id") if text_ids else ():
         spelled = pc.binary_join_element_wise(name[0], table[name].cast(pa.string()), "-")
         table = table.set_column(table.column_names.index(name), name, spelled)

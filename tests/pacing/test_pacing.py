@@ -37,9 +37,9 @@ def test_looks_fall_between_seconds_and_are_frequent_but_thinned():
     cuts = np.array(Pacer().cuts(times))
 
     assert (np.floor(times[cuts]) > np.floor(times[cuts - 1])).all()
-    assert (np.diff(cuts) <= np.minimum(0.02 * cuts[:-1], MOST_EVENTS_BETWEEN_LOOKS) + 100).all()
+    assert (np.diff(cuts) <= np.minimum(0.04 * cuts[:-1], MOST_EVENTS_BETWEEN_LOOKS) + 100).all()
     assert times.size - cuts[-1] <= MOST_EVENTS_BETWEEN_LOOKS
-    assert len(cuts) < 400
+    assert len(cuts) < 250
 
 
 def test_every_date_gets_one_look_however_few_its_rows():

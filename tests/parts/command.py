@@ -19,7 +19,7 @@ class Finished:
 
 
 def monitor(*words: object) -> Finished:
-    out, err = io.StringIO(), io.StringIO()
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
         patch.object(sys, "argv", ["monitor", *map(str, words)]),
         contextlib.redirect_stdout(out),
@@ -27,4 +27,4 @@ def monitor(*words: object) -> Finished:
         pytest.raises(SystemExit) as ended,
     ):
         main()
-    return Finished(ended.value.code, out.getvalue(), err.getvalue())
+    return Finished(ended.value.code, *(each.buffer.getvalue().decode() for each in (out, err)))

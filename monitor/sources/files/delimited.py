@@ -6,6 +6,7 @@ lines unnoticed, so any other block goes to Python's strict reader, which accoun
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from monitor.sources.files.rows import Broken, Rows, find_columns, listed, plain
 
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
+_TOTALS = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,11 @@ def read_delimited(text: TextIO, header: Header) -> Iterator[Rows]:
 
 def _regular(block: str, lines: int, header: Header) -> dict[str, pa.Array] | None:
     """The columns of a block in which every line is one row with values in it, else None."""
-    if '"' in block:
-        last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        if last_line.count('"') % 2 or f'{header.separator} "' in block:
-            return None
+    last_line = block[block.rfind("\n", 0, -1) + 1 :]
+    if last_line.count('"') % 2 or "total" in last_line[:20].lower():
+        return None
+    if '"' in block and f'{header.separator} "' in block:
+        return None
     names = [str(place) for place in range(len(header.names))]
     wanted = [names[place] for place in set(header.places.values())]
     data = block.encode()
@@ -114,11 +117,14 @@ def _irregular(
         else:
             if not "".join(row).strip():
                 continue
-            if least <= len(row) <= most:
+            if _TOTALS.fullmatch(row[0]):  # Under a scheme it would pass for one giant user.
+                problem = "it is a row of totals; remove it"
+            elif least <= len(row) <= most:
                 rows.append(row)
                 positions.append(first + start)
                 continue
-            problem = f"it has {len(row)} fields, and the header has {most}"
+            else:
+                problem = f"it has {len(row)} fields, and the header has {most}"
         broken.append(Broken("not_csv", first + start, problem, reader.line_num - start))
     columns = {
         field: pa.array([row[place] for row in rows], pa.string())

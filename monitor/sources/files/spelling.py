@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.errors import InputError
 from monitor.events.columns import Column
+from monitor.events.numbers import read_numbers
 from monitor.sources.files.rows import Rows
 
 _GAPS = "'\u2019\u00a0\u202f "
@@ -24,6 +26,7 @@ _DATE = (
     r"(?:,?[ T]+(?P<hour>\d\d?)(?P<rest>:.*))?\s*$"
 )
 _NEARLY_ALL = 0.99
+_SERIAL_1970, _SERIAL_2000, _SERIAL_2100 = 25_569, 36_526, 73_051  # A spreadsheet's day numbers.
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,8 @@ class Dialect:
             raise InputError("--separator is one ASCII character, such as ':' or ' '")
         if self.decimal not in (None, *_MARKS):
             raise InputError("--decimal is point or comma")
-        if self.dates not in (None, "dmy", "mdy"):
-            raise InputError("--dates is dmy or mdy")
+        if self.dates not in (None, "dmy", "mdy", "days", "seconds"):
+            raise InputError("--dates is dmy, mdy, days or seconds")
 
 
 class Numbers:
@@ -84,18 +87,28 @@ class Numbers:
 
 
 class Dates:
-    """Reads one file's dates that end with the year, such as 31/01/2030 or 1/31/2030 9:00."""
+    """Reads one file's dates that end with the year, as 1/31/2030 9:00, or that count days."""
 
     def __init__(self, field: str, order: str | None) -> None:
         self._field, self._order = field, order
         self._votes: Counter[str] = Counter()
+        self._first = True
 
     def respell(self, rows: Rows) -> Rows:
         column = rows.columns.get(self._field)
         if column is None or column.type not in (pa.string(), pa.large_string()):
             return rows
         column = column.cast(pa.string())
+        if self._order == "days":
+            seconds = np.round((read_numbers(column) - _SERIAL_1970) * 86_400, 3)
+            return replace(rows, columns=rows.columns | {self._field: pa.array(seconds)})
         sample = column[:: max(1, len(column) // 100)]
+        if self._first and self._order != "seconds":
+            self._first, days = False, read_numbers(sample)
+            days = days[~np.isnan(days)]
+            if days.size and ((days >= _SERIAL_2000) & (days < _SERIAL_2100)).all():
+                options = "--dates days for a spreadsheet's day numbers, or --dates seconds"
+                raise _ambiguous(rows, self._field, _matches(column, r"\d"), options)
         if not self._votes and not _matches(sample, _DATE).true_count:
             return rows
         dated = _matches(column, _DATE)
@@ -108,7 +121,7 @@ class Dates:
             ("mdy", pc.greater(second.cast(pa.int8()), 12)),
         ):
             self._votes[order] += pc.and_(sure, full_year).true_count
-        chosen = self._order or _winner(self._votes)
+        chosen = self._order if self._order in ("dmy", "mdy") else _winner(self._votes)
         if chosen is None:
             raise _ambiguous(rows, self._field, dated, "--dates dmy or --dates mdy")
         day, month = (first, second) if chosen == "dmy" else (second, first)

@@ -1,0 +1,48 @@
+"""Which reader a file needs. Its content says so; its name is only a hint."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from monitor.contract import Contract
+from monitor.sources.files import parquet
+from monitor.sources.files.delimited import SEPARATORS, read_delimited, read_header
+from monitor.sources.files.json_lines import read_json_lines
+from monitor.sources.files.rows import Rows
+from monitor.sources.files.spelling import Dialect, Numbers
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+
+
+def read_rows(
+    stream: io.BufferedReader, path: Path, contract: Contract, dialect: Dialect
+) -> Iterator[Rows]:
+    start = stream.peek()
+    opening = start.decode(dialect.encoding, "ignore").lstrip("\ufeff \t\r\n")
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    if start.startswith(parquet.SIGNATURE):
+        if isinstance(stream.raw, io.FileIO) and stream.seekable():
+            yield from parquet.read_parquet(stream, contract.fields)
+        else:  # Parquet is read from its end.
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                yield from parquet.read_parquet(copy, contract.fields)
+    elif opening.startswith("{") or (suffixes & _JSON_SUFFIXES and ".csv" not in suffixes):
+        # A line cut inside a character is one broken line, not a file in another encoding.
+        text = io.TextIOWrapper(stream, dialect.encoding, "surrogateescape")
+        yield from read_json_lines(text, contract.fields)
+    else:
+        text = io.TextIOWrapper(stream, dialect.encoding)
+        header = read_header(text, contract.fields, dialect.separator or SEPARATORS)
+        numbers = Numbers(_numeric_fields(contract), dialect.decimal, header.separator)
+        yield from map(numbers.respell, read_delimited(text, header))
+
+
+def _numeric_fields(contract: Contract) -> list[str]:
+    fields = [contract.events.share, contract.events.time, contract.rollout.cost]
+    for metric in contract.metrics.values():
+        by_words = metric.when and (metric.when.one_of or metric.when.not_one_of)
+        fields += [] if by_words else [metric.field, metric.denominator or metric.field]
+    return fields
