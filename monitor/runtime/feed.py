@@ -4,12 +4,13 @@ import dataclasses
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
+from typing import Protocol
 
 from monitor.runtime.watch import Watch
 from monitor.sources.decode import Decoder
 from monitor.sources.source import Origin, Position, Reading, Source, Unavailable
+from monitor.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -18,21 +19,25 @@ RETRY_SECONDS = 0.5
 _FEW_MESSAGES = 2000
 
 
-class Feed:
-    """Its runs and its position are touched only under `deciding`; reading holds no lock."""
+class Owner(Protocol):
+    def deciding(self) -> AbstractContextManager[object]:
+        """The lock under which a feed's runs and position are touched. Reading holds none."""
 
-    def __init__(
-        self,
-        origin: Origin,
-        position: Position,
-        deciding: Callable[[], AbstractContextManager[object]],
-        fail: Callable[[Exception], None],
-    ) -> None:
+    def set_aside(self, watch: Watch, error: Exception) -> None:
+        """Take back a run whose counting has failed."""
+
+
+class Closed(Exception):
+    """The service is ending, and changes nothing more."""
+
+
+class Feed:
+    def __init__(self, origin: Origin, position: Position, owner: Owner) -> None:
         self.position = position
         self.watches: list[Watch] = []
         self.at_end = False  # Or nearly.
         self.heartbeat = time.monotonic()
-        self._origin, self._deciding, self._fail = origin, deciding, fail
+        self._origin, self._owner = origin, owner
         self._decoder = Decoder(())
         self._paused: set[int] = set()
         self._problem: str | None = None
@@ -43,6 +48,10 @@ class Feed:
         """Take on a run whose position this feed's covers."""
         self.watches.append(watch)
         self._decoder = Decoder(field for each in self.watches for field in each.contract.fields)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.watches) and self.thread.is_alive()
 
     def leave(self, watch: Watch) -> None:
         self.watches.remove(watch)
@@ -58,13 +67,19 @@ class Feed:
                 while not self._ending.is_set():
                     self.heartbeat = time.monotonic()
                     self._step(source)
+        except (Closed, StoreError):
+            pass  # The service knows, and is ending.
         except Exception as error:
-            self._fail(error)
+            log.exception("Reading %s has failed", self._origin.name)
+            with suppress(Closed):
+                self._report(describe_bug(error))
 
     def _step(self, source: Source) -> None:
         try:
             reading = source.read(self._paused)
         except Unavailable as problem:
+            if str(problem) != self._problem:
+                log.warning("Cannot read %s, and will keep trying: %s", self._origin.name, problem)
             self._report(str(problem))
             self._ending.wait(RETRY_SECONDS)
             return
@@ -80,14 +95,18 @@ class Feed:
             log.warning("%s", gap.message)
         decoder = self._decoder
         decoded = decoder.decode(reading.messages.values)
-        with self._deciding():
+        with self._owner.deciding():
             if self._ending.is_set():
                 return
             if decoder is not self._decoder:  # A run has joined meanwhile.
                 decoded = self._decoder.decode(reading.messages.values)
-            for watch in self.watches:
-                watch.tally.take(reading, decoded, time.time())
-                watch.settle(time.time())
+            for watch in list(self.watches):
+                try:
+                    watch.tally.take(reading, decoded, time.time())
+                except Exception as error:
+                    self._owner.set_aside(watch, error)
+                else:
+                    watch.settle(time.time())
             self.position = reading.position
             self.at_end = reading.survey.remaining(reading.position) < _FEW_MESSAGES
             marks = [watch.tally.watermark for watch in self.watches]
@@ -95,13 +114,16 @@ class Feed:
             self._paused -= {part for mark in marks for part in mark.needed()}
 
     def _report(self, problem: str) -> None:
-        if problem != self._problem:
-            log.warning("Cannot read %s, and will keep trying: %s", self._origin.name, problem)
         self._problem = problem
-        with self._deciding():
+        with self._owner.deciding():
             self.at_end = False
             for watch in self.watches:
                 watch.tally.progress = dataclasses.replace(watch.tally.progress, problem=problem)
+
+
+def describe_bug(error: Exception) -> str:
+    """For all to read, so without the error's own words, which might quote an event."""
+    return f"an internal error ({type(error).__name__}) has ended it; the monitor's log says where"
 
 
 def merge(feeds: list[Feed]) -> None:

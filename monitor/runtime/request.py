@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
 from monitor.errors import InputError
 
@@ -43,9 +43,12 @@ def send(
 ) -> tuple[int, bytes]:
     """The answer's status and body, whatever the status."""
     request = Request(url, body, dict(headers), method=method)
+    # A proxy from the environment could not reach this machine, and would see the token.
+    local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+    opener = build_opener(_NoRedirects, ProxyHandler({} if local else None))
     try:
         try:
-            answer = build_opener(_NoRedirects).open(request, timeout=timeout)
+            answer = opener.open(request, timeout=timeout)
         except HTTPError as refusal:
             answer = refusal
         with answer:

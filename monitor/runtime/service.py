@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from monitor.contract import Contract, Run
 from monitor.errors import InputError
-from monitor.runtime.feed import Feed, merge
+from monitor.runtime.feed import Closed, Feed, describe_bug, merge
 from monitor.runtime.status import Progress, Status, Timing
 from monitor.runtime.watch import Surroundings, Watch
 from monitor.runtime.webhook import Courier
 from monitor.sources.source import Origin, Position
-from monitor.store.database import Saved, Store, StoreError
+from monitor.store.database import Saved, Store
 from monitor.store.run import StoredRun
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,6 @@ class Unknown(Refusal):
 
 class Conflict(Refusal):
     """The run's state forbids the change."""
-
-
-class Closed(Exception):
-    """The service is ending, and changes nothing more."""
 
 
 class Service:
@@ -100,6 +96,7 @@ class Service:
         self._statuses[status.contract.name] = status
 
     def is_stuck(self) -> bool:
+        """Whether a reader has hung or died, which only a restart can mend."""
         return any(time.monotonic() - feed.heartbeat > STUCK_SECONDS for feed in self.feeds)
 
     @contextmanager
@@ -166,9 +163,19 @@ class Service:
 
     def finish(self, name: str) -> None:
         if watch := self._watches.pop(name, None):
-            next(feed for feed in self.feeds if watch in feed.watches).leave(watch)
+            self._unfeed(watch)
             watch.finish(time.time())
             log.info("%s: run %s is finished", name, watch.stored.run.id or "-")
+
+    def set_aside(self, watch: Watch, error: Exception) -> None:
+        """Serve a run from its last checkpoint and read no more for it, so that others go on."""
+        name = watch.contract.name
+        log.error("%s: counting has failed, so its verdict is held", name, exc_info=error)
+        self._unfeed(watch)
+        saved = self.store.newest_run(name)
+        assert saved
+        watch = self._watches[name] = Watch(self._around, watch.contract, *saved, time.time())
+        watch.tally.progress = Progress(problem=describe_bug(error))
 
     def contract(self, name: str) -> Contract:
         """That of the next run. A finished run may have had another."""
@@ -219,16 +226,21 @@ class Service:
         """A run that is elsewhere in the log gets a reader of its own, and delays no other."""
         self._watches[watch.contract.name] = watch
         position = watch.tally.read
-        if feed := next((f for f in self.feeds if f.watches and f.position == position), None):
+        if feed := next((f for f in self.feeds if f.is_open and f.position == position), None):
             feed.join(watch)
             return
-        feed = Feed(self._origin, position, self.deciding, self._fail)
+        feed = Feed(self._origin, position, self)
         feed.join(watch)
         self.feeds = [*self.feeds, feed]
         feed.thread.start()
 
+    def _unfeed(self, watch: Watch) -> None:
+        for feed in self.feeds:
+            if watch in feed.watches:
+                feed.leave(watch)
+
     def _fail(self, error: Exception) -> None:
         if not self._closed:
             self._closed, self.failure = True, error
-            if not isinstance(error, StoreError):
+            if not isinstance(error, InputError):
                 log.error("The monitor has failed, and ends", exc_info=error)

@@ -19,6 +19,7 @@ from monitor.sources.source import Gap, Messages, Origin, Position, Reading, Sur
 
 POLL_MS = 250
 MOST_MESSAGES = 10_000
+_FETCH_WAIT_MS = 100  # A fetch of idle partitions keeps the busy ones waiting this long.
 _SURVEY_SECONDS = 1.0  # While the last survey's ends are still ahead.
 _TIMED_OUT = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
 _TIMEOUTS = {
@@ -95,7 +96,7 @@ class KafkaSource:
             allow_auto_create_topics=False,
             enable_auto_commit=False,
             max_poll_records=MOST_MESSAGES,
-            fetch_max_wait_ms=POLL_MS,
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
             metrics_enabled=False,
         )
         consumer.assign(self._partitions(partitions))

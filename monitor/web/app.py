@@ -7,7 +7,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from monitor.runtime.service import Closed, Conflict, Refusal, Service, Unknown
+from monitor.runtime.feed import Closed
+from monitor.runtime.service import Conflict, Refusal, Service, Unknown
 from monitor.store.database import StoreError
 from monitor.web import experiments, gates, ofrep
 from monitor.web.exchange import Json

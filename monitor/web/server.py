@@ -7,7 +7,8 @@ from contextlib import suppress
 import uvicorn
 
 from monitor.errors import InputError
-from monitor.runtime.service import Closed, Service
+from monitor.runtime.feed import Closed
+from monitor.runtime.service import Service
 from monitor.web.app import application
 
 _TICK_SECONDS = 0.25

@@ -24,7 +24,6 @@ def monitor(tmp_path):
 def command(monitor, monkeypatch, capsys):
     monkeypatch.setenv("MONITOR_URL", monitor.url)
     monkeypatch.setenv("MONITOR_TOKEN", TOKEN)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def command(*words):
         monkeypatch.setattr(sys, "argv", ["monitor", *map(str, words)])

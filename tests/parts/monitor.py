@@ -38,7 +38,6 @@ class Monitor(Server):
             **{name: value for name, value in os.environ.items() if "MONITOR_" not in name},
             "MONITOR_TOKEN": TOKEN,
             "MONITOR_URL": self.url,
-            "NO_PROXY": "127.0.0.1",
             **(environment or {}),
         }
         headers = {"Authorization": f"Bearer {TOKEN}"}

@@ -74,16 +74,28 @@ def test_a_stuck_reader_holds_a_promotion_and_blocks_no_stop(tmp_path, monkeypat
         freed.set()
 
 
-def test_a_dead_reader_ends_the_service_and_a_restart_loses_nothing(tmp_path):
+@pytest.mark.parametrize(("errors", "verdict"), [(0.05, "continue"), (0.5, "stop")])
+def test_a_dead_reader_holds_a_promotion_and_hides_no_stop(tmp_path, errors, verdict):
     obstacle = Obstacle()
-    with ThreadedMonitor(tmp_path, wrap=obstacle.wrap) as monitor:
+    with ThreadedMonitor(tmp_path, timing=Timing(max_lag=0.5), wrap=obstacle.wrap) as monitor:
+        monitor.write(4000, errors)
+        assert monitor.wait_for(NAME, events=4000)["verdict"] != "continue"
+        obstacle.action = lambda: 1 / 0
+        eventually(lambda: monitor.report(NAME)["source"]["lagging"])
+        report = monitor.report(NAME)
+        assert (report["verdict"], "ZeroDiv" in report["source"]["problem"]) == (verdict, True)
+
+
+def test_a_failure_in_one_run_spares_the_others_and_loses_nothing(tmp_path):
+    with ThreadedMonitor(tmp_path, contract(), contract("other")) as monitor:
         monitor.write(500)
         monitor.wait_for(NAME, events=500)
-        obstacle.action = lambda: 1 / 0
-        assert isinstance(eventually(lambda: monitor.failure), ZeroDivisionError)
-        obstacle.action = None
+        monitor.service.watch(NAME).tally.experiment.look = lambda: 1 / 0
+        monitor.write(3500, first=500)
+        monitor.wait_for("other", "promote", 4000)
+        assert "lag" in codes(monitor.report(NAME))
         monitor.restart()
-        assert monitor.wait_for(NAME, events=500)["rejected"] == {}
+        assert monitor.wait_for(NAME, "promote", 4000)["rejected"] == {}
 
 
 def test_a_stop_that_cannot_be_stored_is_not_published(tmp_path):
