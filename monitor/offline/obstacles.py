@@ -9,6 +9,7 @@ from monitor.decide import words
 from monitor.decide.report import Reason
 from monitor.offline import forecast
 from monitor.offline.forecast import Need
+from monitor.offline.plans import StagePlan
 from monitor.offline.planting import Level
 from monitor.offline.rehearsal import Outcome
 from monitor.offline.sample import Sample
@@ -17,6 +18,23 @@ _OFTEN = 0.25  # Of the rehearsals: too many to be the stops that alpha allows.
 
 
 def obstacles(
+    sample: Sample,
+    levels: dict[str, Level],
+    needs: Sequence[tuple[str, Need]],
+    good: Sequence[Outcome],
+    stages: Sequence[StagePlan],
+    total_seconds: float | None,
+) -> list[Reason]:
+    found = list(_foreseen(sample, levels, needs, good, total_seconds))
+    waiting = [o.report.reasons[0] for o in good if o.report.verdict == "continue"]
+    if waiting and not found and any(stage.users is None for stage in stages):
+        message = f"{len(waiting)} of {len(good)} good canaries were still held when the log ended"
+        message += f", one thus: {waiting[0].message}"
+        found.append(Reason(code="held", metric=waiting[0].metric, message=message))
+    return found
+
+
+def _foreseen(
     sample: Sample,
     levels: dict[str, Level],
     needs: Sequence[tuple[str, Need]],

@@ -29,6 +29,7 @@ from monitor.sources.files import Progress
 HARMS = (2, 4, 10)  # In margins.
 _LOOK_GROWTH = 0.1
 _OBSERVED_SPLITS = 7
+_SURPRISE = 3
 
 
 def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: int) -> Plan:
@@ -87,7 +88,7 @@ def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: i
             _harm(sample, margins, plant, levels[plant.metric], some)
             for (margins, plant), some in zip(harms, harmed, strict=True)
         ),
-        warnings=tuple(obstacles(sample, levels, needs, good, total)),
+        warnings=tuple(obstacles(sample, levels, needs, good, stages, total)),
         notes=(*describe_gains(sample), *sample.notes),
     )
 
@@ -120,7 +121,15 @@ def _stage(sample: Sample, number: int, good: Sequence[Outcome], proof_logs: flo
     logs = max(proof_logs, forecast.logs_for(sample, rollout.min_users / share))
     if length := forecast.seconds_in(sample, 1):
         logs = max(logs, rollout.min_duration / length)
-    if not forecast.in_reach(sample, logs):
+    waited = [
+        (outcome.end - (sample.history, *outcome.stage_ends)[number]) / sample.size
+        for outcome in good
+        if len(outcome.stage_ends) == number
+    ]
+    at_least = _quantile(waited) or 0.0
+    # If rehearsals waited far longer than the bounds need, something else holds them.
+    held, logs = at_least > _SURPRISE * logs, max(logs, at_least)
+    if held or not forecast.in_reach(sample, logs):
         return StagePlan(
             share=share, users=None, seconds=None, slow_seconds=None, extrapolated=True
         )

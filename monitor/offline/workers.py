@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -46,7 +47,15 @@ def _cores() -> int:
 
 def _hold(sample: Sample) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the pool.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _held.append(sample)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed would otherwise leave its workers waiting for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _run(job: Callable[[Sample, Trial], Result], trial: Trial) -> Result:

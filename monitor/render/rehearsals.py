@@ -9,7 +9,7 @@ from monitor.offline.plans import Plan
 from monitor.render import words
 from monitor.render.terminal import sentences, spaced, table
 
-_TRUTHS = {0: "harmless", 1: "{} at its margin", 2: "{} at 2 margins"}
+_TRUTHS = {0: "harmless", 1: "{}, 1 margin", 2: "{}, 2 margins"}
 
 
 def calibration(found: Calibration) -> Group:
@@ -28,7 +28,7 @@ def calibration(found: Calibration) -> Group:
             f"{rate.count:,} of {rate.runs:,}",
             Text.assemble(promise, "\n", _kept(rate, found.alpha)) if promised else "",
         )
-    cases = table("Canary", "Runs", "Stopped", "Promoted", "Undecided", "Median canary events")
+    cases = table("Canary", "Runs", "Stopped", "Promoted", "Undecided", "Median events")
     for case in found.cases:
         counts = case.runs, case.stopped, case.promoted, case.undecided, case.median_canary_events
         name = _TRUTHS[case.margins].format(words.printable(case.metric or ""))
@@ -40,10 +40,9 @@ def calibration(found: Calibration) -> Group:
 def plan(found: Plan) -> Group:
     title = f"rehearsed on {found.events:,} events from {found.users:,} users"
     title += f" over {words.duration(found.log_seconds)}" if found.log_seconds else ""
-    takes = f"takes about {words.duration(found.seconds)}; " if found.seconds else "is rehearsed: "
     summary = Text(
-        f"A good canary {takes}{words.percent(found.promoted)} of {found.runs} were promoted"
-        " before the log ended."
+        (f"A good canary takes about {words.duration(found.seconds)}. " if found.seconds else "")
+        + f"Of {found.runs} rehearsed, {words.percent(found.promoted)} were promoted in the log."
     )
     guessed = any(stage.extrapolated and stage.users for stage in found.stages)
     return spaced(
@@ -72,7 +71,7 @@ def _stages(found: Plan) -> Table:
     drawn = table("Stage", "Control users", "Canary users", "Typical time", "9 in 10 within")
     for stage in found.stages:
         about = "~" * stage.extrapolated
-        cells = ["", "", "never", ""]
+        cells = ["", "", "may never end", ""]
         if stage.users:
             cells = [f"{about}{stage.users.control:,}", f"{about}{stage.users.canary:,}"]
             cells += [about + words.duration(stage.seconds) if stage.seconds else words.UNKNOWN]

@@ -24,10 +24,13 @@ def step(report: Report) -> Text:
 
 
 def screen(report: Report, shares: Sequence[float], steps: Sequence[Text]) -> Group:
+    badge, metrics = terminal.badge(report.verdict), terminal.metrics(report)
+    for column, width in zip(metrics.columns[1:4], (7, 7, 18), strict=True):
+        column.min_width = width  # Or the table would shift as its figures change.
     return terminal.spaced(
         [
-            Group(Text.assemble(terminal.badge(report.verdict), "  ", _ramp(report, shares))),
-            terminal.metrics(report),
+            Text.assemble(badge, " " * (12 - len(badge)), _ramp(report, shares)),
+            metrics,
             Group(*steps, *([] if report.verdict in ("stop", "promote") else [_now(report)])),
             terminal.sentences(report.reasons[:2], terminal.COLOURS[report.verdict]),
         ]

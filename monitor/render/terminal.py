@@ -1,6 +1,9 @@
 """A report, drawn for a terminal 80 columns wide or more."""
 
+import codecs
+import io
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -21,11 +24,22 @@ _STATUS_COLOURS = {
     **dict.fromkeys(("safe", "proven", "better"), "green"),
 }
 _MOST_SLICES = 5
+_ASCII = str.maketrans("·│┊┿╋━─●○◀▶✓✕", ".|:++=-*o<>vx")
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A console that takes no text for markup."""
+    """A console that takes no text for markup, and draws in ASCII where it must."""
+    if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
+        codecs.register_error("monitor.ascii", _in_ascii)
+        stream.reconfigure(errors="monitor.ascii")
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return error.object[error.start : error.end].translate(_ASCII).encode(
+        "ascii", "replace"
+    ).decode(), error.end
 
 
 def spaced(parts: Iterable[RenderableType | None]) -> Group:

@@ -81,6 +81,14 @@ def test_what_can_never_be_proven_is_warned_of(sample_of, monkeypatch, metric, u
     assert found.stages[0].users is None
 
 
+def test_a_hold_that_no_bound_explains_is_not_forecast_away(sample_of, monkeypatch):
+    monkeypatch.setattr(planning, "HARMS", ())
+    columns = traffic(0).serve(100, 0)
+    columns["error"] = np.where(columns["event_id"] % 10, columns["error"], np.inf)  # Unreadable.
+    found = planned(sample_of(CONTRACT.replace("relative = 0.5", "relative = 2"), columns))
+    assert (found.seconds, [warning.code for warning in found.warnings]) == (None, ["held"])
+
+
 def test_the_command_warns_of_a_budget_that_is_too_small(tmp_path):
     short = CONTRACT.replace("min_users", 'max_duration = "2s", min_users')
     (contract := tmp_path / "contract.toml").write_text(short)

@@ -66,7 +66,8 @@ def test_the_effect_is_the_margin(sample_of, columns, metric, absolute, relative
 
 
 def test_a_relative_effect_on_a_drifting_rate_is_right_early_too(sample_of, columns):
-    text = 'name = "x"\nmetrics.m = { field = "flag", kind = "rate", better = "lower", margin.relative = 1 }'
+    metric = 'field = "flag", kind = "rate", better = "lower", margin.relative = 1'
+    text = f'name = "x"\nmetrics.m = {{ {metric} }}'
     sample = sample_of(text, columns)
     level = measure_levels(sample)["m"]
     plant = harm("m", sample.contract.metrics["m"], level, 1)
