@@ -19,7 +19,7 @@ from tests.parts.process import eventually
 
 TARGET_SECONDS = 1.0
 SAMPLES = 100
-_EVENTS_FOR_TOP_RATE = 500_000
+_EVENTS_FOR_TOP_RATE = 700_000
 _LONGEST_LOAD_SECONDS = 600
 _UNSAFE = """
 [metrics.unsafe]
