@@ -40,10 +40,11 @@ class Need:
 
 
 def needs(
-    name: str, metric: Metric, level: Level, runs: Sequence[Sequence[Report]]
+    sample: Sample, name: str, level: Level, runs: Sequence[Sequence[Report]]
 ) -> Iterator[Need]:
     """`runs` are untouched splits, each reported at `FRACTIONS` of the log."""
     measured = [[report.metrics[name] for report in run] for run in runs]
+    metric = sample.contract.metrics[name]
     margin = metric.margin
     if metric.claim == "superior":  # What a good canary has beyond the margin.
         planted = gain(name, metric).size
@@ -52,11 +53,13 @@ def needs(
         relative = words.is_relative(margin, level.overall)
         room = (margin.relative if relative else margin.absolute) or 0.0
         widths = [[_width(seen, metric, relative) for seen in run] for run in measured]
-        yield _need("margin", room, widths, relative)
+        yield _need(sample, "margin", room, widths, relative)
     if metric.limit is not None:
         bounds = [[seen.canary_per_request.toward(metric.harm) for seen in run] for run in measured]
         widths = [[bound.upper - bound.estimate for bound in run] for run in bounds]
-        yield _need("limit", metric.harm * (metric.limit - level.per_request), widths, False)
+        yield _need(
+            sample, "limit", metric.harm * (metric.limit - level.per_request), widths, False
+        )
 
 
 def in_reach(sample: Sample, logs: float) -> bool:
@@ -96,25 +99,28 @@ def _width(seen: MetricReport, metric: Metric, relative: bool) -> float:
     return max(worse, effect.estimate - effect.lower) if metric.claim == "equivalent" else worse
 
 
-def _need(key: str, room: float, widths: Sequence[Sequence[float]], relative: bool) -> Need:
+def _need(
+    sample: Sample, key: str, room: float, widths: Sequence[Sequence[float]], relative: bool
+) -> Need:
     known = np.nan_to_num(np.array(widths), nan=np.inf, posinf=np.inf)
     typical = np.quantile(known, 0.5, axis=0, method="higher").tolist()
-    return Need(key, room, typical[-1], relative, _logs_needed(room, typical))
+    return Need(key, room, typical[-1], relative, _logs_needed(room, typical, _growth(sample)))
 
 
-def _logs_needed(room: float, widths: Sequence[float]) -> float:
+def _logs_needed(room: float, widths: Sequence[float], user_growth: float) -> float:
     """
-    >>> _logs_needed(0.05, [0.1 / part**0.5 for part in FRACTIONS])
+    >>> _logs_needed(0.05, [0.1 / part**0.5 for part in FRACTIONS], user_growth=0)
     4.0
-    >>> _logs_needed(0.05, [0.1 for part in FRACTIONS])
+    >>> _logs_needed(0.05, [0.1 for part in FRACTIONS], user_growth=0)
     inf
     """
     if not room > 0 or math.isinf(widths[-1]):
         return math.inf
     if widths[-1] > room:
-        # No bound narrows faster than the root for long, whatever it did while users were few.
+        # In the long run a bound narrows no faster than with the root of the events, and no slower
+        # than with that of the users.
         power = min(0.5, math.log(max(widths[-3] / widths[-1], 1), 1 / FRACTIONS[-3]))
-        return _extrapolated(widths[-1] / room, power)
+        return _extrapolated(widths[-1] / room, max(power, user_growth / 2))
     wide = [at for at, width in enumerate(widths) if width > room]
     if not wide:
         return FRACTIONS[0]

@@ -96,6 +96,11 @@ def _unprovable(sample: Sample, name: str, level: Level, need: Need) -> str | No
     found = "leaves it unbounded"
     if math.isfinite(need.width):
         found = f"bounds it only to within {need.spelled(metric, need.width)}"
+    if metric.claim == "superior":
+        return (
+            f"That {name} is superior {beyond}: a good canary is taken to pass its margin by"
+            f" {need.spelled(metric, need.room)}, and the whole log {found}."
+        )
     way_out = ', or write require = "no_breach"' if metric.role == "guardrail" else ""
     return (
         f"The {need.key} of {name} {beyond}: it leaves room of {need.spelled(metric, need.room)},"

@@ -41,8 +41,8 @@ def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: i
     observed = list(run(watch, [Trial(seed, split) for split in range(_OBSERVED_SPLITS)]))
     needs = [
         (name, need)
-        for name, metric in contract.metrics.items()
-        for need in forecast.needs(name, metric, levels[name], observed)
+        for name in contract.metrics
+        for need in forecast.needs(sample, name, levels[name], observed)
     ]
     harms = [
         (margins, plant)
@@ -103,7 +103,7 @@ def _stage(sample: Sample, number: int, good: Sequence[Outcome], proof_logs: flo
     rollout = sample.contract.rollout
     share = rollout.compared_shares[number]
     passed = [outcome for outcome in good if len(outcome.stage_ends) > number]
-    if len(passed) > len(good) / 2:
+    if len(passed) >= len(good) / 2:
         unfinished = [None] * (len(good) - len(passed))
         rows = [(sample.history, *o.stage_ends)[number : number + 2] for o in passed]
         seconds = [*(sample.seconds(*span) for span in rows), *unfinished]
@@ -188,4 +188,4 @@ def _quantile(values: Sequence[float | None], part: float = 0.5) -> float | None
     """
     known = sorted(value for value in values if value is not None)
     rank = math.ceil(part * len(values)) - 1
-    return known[rank] if rank < len(known) else None
+    return known[rank] if 0 <= rank < len(known) else None
