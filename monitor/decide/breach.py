@@ -11,9 +11,9 @@ from monitor.stats.boundary import HARM, recent_z
 from monitor.stats.comparison import Comparison, Level
 
 # How a guardrail's alpha for harm is shared among its views. They sum to 1.
-SHARPEST = 0.76
-_OTHER_WEIGHTING = 0.04  # Each of the declared and the per-request view.
-RECENTS = (0.10, 0.04, 0.02)
+SHARPEST = 0.80
+_OTHER_WEIGHTING = 0.025  # Each of the declared and the per-request view.
+RECENTS = (0.10, 0.035, 0.015)
 
 _WEIGHED = {DECLARED: "", PER_REQUEST: ", per request"}
 

@@ -11,7 +11,7 @@ from monitor.state.stage import MEMORIES, Stage
 from monitor.stats.boundary import OPEN, recent_z
 from monitor.stats.comparison import Comparison, Level
 
-_WHOLE, _STAGES = 0.5, 0.34  # With `RECENTS`, these shares of alpha sum to 1.
+_WHOLE, _STAGES = 0.5, 0.35  # With `RECENTS`, these shares of alpha sum to 1.
 
 
 def limit_level(views: Views, view: Comparison, alpha: float) -> Level:

@@ -29,6 +29,10 @@ class Rejection(IntEnum):
     BAD_SHARE = 8
     NO_SHARE = 9
     TOO_MANY_SHARES = 10
+    # Unreadable, and marked by a source: the message never became an event.
+    NOT_JSON = 11
+    EMPTY = 12
+    TOO_LARGE = 13
 
     @property
     def label(self) -> str:

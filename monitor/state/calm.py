@@ -4,7 +4,6 @@ An outage that hits both arms raises the control's level, and with it a relative
 safety therefore leaves such windows out.
 """
 
-import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -102,14 +101,14 @@ class Calm:
         counts = table[f"{stored}/count"].take(order)
         means = table[f"{stored}/sum"].take(order) / counts
         spreads = np.sqrt(np.maximum(table[f"{stored}/squares"].take(order) / counts - means**2, 0))
-        upset, levels = np.zeros(len(order), np.bool_), means.tolist()
-        suspects = np.flatnonzero(
-            means - 3 * spreads / np.sqrt(counts) > 2 * means.min(initial=np.inf)
-        )
+        # A few events that happen to agree are no proof, so the spread is at least the level.
+        floors = means - 3 * np.maximum(spreads, means) / np.sqrt(counts)
+        upset = np.zeros(len(order), np.bool_)
+        suspects = np.flatnonzero(floors > 2 * means.min(initial=np.inf))
         for at in suspects[suspects >= max(first, 1)].tolist():
-            usual = statistics.median(levels[max(at - _LOOKBACK, 0) : at])
-            error = max(spreads[at], usual) / counts[at] ** 0.5
-            upset[at] = usual >= 0 and levels[at] - 3 * error > 2 * usual
+            earlier = slice(max(at - _LOOKBACK, 0), at)
+            usual = _weighted_median(means[earlier], counts[earlier])
+            upset[at] = 0 <= 2 * usual < floors[at]
         changed: Rows = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
         table[f"{stored}/upset"][changed] ^= True
         table.mark(changed)
@@ -134,6 +133,13 @@ class Calm:
         for metric, (stored, _) in self._metrics.items():
             for reading, values in enumerate(visits.readings[metric]):
                 journal[f"{stored}/{reading}"][at] = values
+
+
+def _weighted_median(levels: Floats, counts: Floats) -> float:
+    """The level of the median event's window. Most windows of a sparse log hold almost nothing."""
+    order = np.argsort(levels)
+    reached = np.cumsum(counts.take(order))
+    return float(levels[order[np.searchsorted(reached, reached[-1] / 2)]])
 
 
 def _corrections(

@@ -60,6 +60,8 @@ class Intake:
         rejection = events.rejection.copy()
         self._drop_repeats(events, rejection)
         shares, settled = self.shares.known(events.share, events.time)
+        foreign = self.shares.of_last_run(events.share, events.time)
+        rejection[foreign & _STILL_A_WITNESS[rejection]] = Rejection.OUTSIDE_ROLLOUT
         guessed = np.isnan(shares) & (rejection == Rejection.NONE)
         if guessed.any():
             rejection[guessed & (events.served == NO_ARM)] = Rejection.NO_SHARE
@@ -93,6 +95,7 @@ class Intake:
     def count_by_canary(self, events: Events) -> int:
         """How many of these waiting events the canary served, less repeats. Changes nothing."""
         shares, _ = self.shares.known(events.share, events.time)
+        shares[self.shares.of_last_run(events.share, events.time)] = 0.0
         served = events.served.copy()
         unnamed = np.flatnonzero((served == NO_ARM) & (events.user > 0) & (shares > 0))
         if self._splitter and len(unnamed):

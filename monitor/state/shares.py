@@ -41,7 +41,17 @@ class Shares:
             settled[unsaid] = at >= starts.take(change) + self._settle
         if self._started_at is not None:
             shares[times < self._started_at] = 0.0
+            settled &= ~(times < self._started_at + self._settle)
         return shares, settled
+
+    def of_last_run(self, own: Floats, times: Floats) -> Mask:
+        """Events from routers that have yet to hear of this run, known by the share they name."""
+        if self._started_at is None:
+            return np.zeros(len(own), np.bool_)
+        early = (times >= self._started_at) & (times < self._started_at + self._settle)
+        told = [round(share, 6) for _, share in self._facts["told"]]
+        foreign: Mask = early & ((own > 0) & ~np.isin(own, told) if told else own == 1)
+        return foreign
 
     def guess(self, users: Keys, served: Codes) -> Floats:
         """The contract's share that recent users fit. Events before any canary's are history."""

@@ -62,10 +62,11 @@ def _table(mixture: Mixture, alpha: float) -> Floats:
 
 
 def _harm_weight(octave: float) -> float:
-    # Harm under the margin is never a breach, so weight there would be alpha thrown away.
+    # Harm under the margin is never a breach, so weight there would be alpha thrown away. Most
+    # is on twice the margin, as the harm that takes longest to prove costs most to prove late.
     if octave < 1:
-        return 0.3 if octave == 0.5 else 0.05 / (1 - octave) ** 2
-    return 1 / (1 + (octave - 1) / 2.5) ** 2
+        return 0.3 if octave == 0.5 else 0.02 / (1 - octave) ** 2
+    return 1.6 if octave == 1 else 0.7 / (1 + (octave - 1) / 3) ** 2
 
 
 def _safety_weight(octave: float) -> float:

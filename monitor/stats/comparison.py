@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+_BOUNDLESS = 1e70  # Far beyond any value, and its fourth power is still a float.
+
 
 class Level(NamedTuple):
     """How sure a one-sided bound must be: its error rate over all looks, and z at this look."""
@@ -88,9 +90,9 @@ def _ratio_bound(
 
     `away` says that the end of the bottom's interval that matters lies away from zero.
     """
-    if math.isinf(top_reach):
+    if top_reach > _BOUNDLESS:
         return side * math.inf
-    if math.isinf(bottom_reach):
+    if bottom_reach > _BOUNDLESS:
         return 0.0 if away else side * math.inf
     slack = (bottom - bottom_reach) * (bottom + bottom_reach)
     root = math.sqrt(max((top * bottom_reach) ** 2 + top_reach**2 * slack, 0.0))

@@ -37,7 +37,7 @@ class Family(Enum):
         if self is Family.SPARSE:
             return _count_bound(mean, reach, side)
         growth = -_log_factor(reach, -side)
-        return mean * math.exp(growth) if growth < 500 else math.inf
+        return mean * math.exp(growth) if growth < 50 else math.inf
 
 
 def _log_factor(reach: float, side: int) -> float:

@@ -14,6 +14,7 @@ from monitor.stats.families import Family
 from monitor.stats.summary import Moments
 
 _USERS_TO_TRUST = 20  # An arm of this many users trusts its own dispersion by half.
+_FEW_USERS = 3  # Real tails are heavier than any family's, which matters most for a handful.
 _ROOM_BELOW = 0.5  # The most dispersion that unseen small values can add to positive ones.
 
 
@@ -40,7 +41,9 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
     users = sum(arm.users for arm in present)
     level = sum(arm.mean * arm.users for arm in present) / users
     pooled, doubt = pooled_dispersion(family, present, level)
-    freedom = math.inf if family is Family.RATE else users - len(present)
+    freedom = math.inf
+    if family is not Family.RATE:
+        freedom = (users - len(present)) / (1 + _kurtosis(family, pooled, level) / 2)
 
     def interval_of(arm: Moments) -> MeanArm | Unknown:
         if not arm.users:
@@ -53,6 +56,9 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
             calm = max(calm, min(wary, _ROOM_BELOW))
         elif family is Family.SIGNED:
             calm = wary
+        if family is not Family.RATE:
+            few = 1 + _FEW_USERS / arm.users
+            calm, wary = calm * few, wary * few
         below, above = (wary, calm) if family is Family.RATE and level > 0.5 else (calm, wary)
         return MeanArm(family, arm.mean, (arm.users / below, arm.users / above), freedom)
 
@@ -96,6 +102,13 @@ def pooled_dispersion(family: Family, arms: list[Moments], level: float) -> tupl
     # Identical values do not prove that there is no noise: imagine one user who differs wholly.
     whole = (level * level or 1.0) / family.variance(level) if family.variance(level) else 1.0
     return (pooled if pooled > 1e-24 * whole else whole / users), 0.0
+
+
+def _kurtosis(family: Family, dispersion: float, level: float) -> float:
+    """The family's excess kurtosis. The heavier the tail, the less users tell of the variance."""
+    if family is Family.POSITIVE:
+        return 6 * dispersion
+    return dispersion / level if family is Family.SPARSE and level > 0 else 0.0
 
 
 def _inside(family: Family, arm: Moments) -> Moments:
