@@ -9,9 +9,10 @@ from monitor.arrays import Floats
 from monitor.decide.report import Report
 from monitor.events.batch import Events, Rejection
 from monitor.experiment import Experiment
+from monitor.pacing import looks
 from monitor.runtime.status import Progress
 from monitor.runtime.watermark import Watermark
-from monitor.sources.decode import FAULTS, Decoded
+from monitor.sources.decode import Decoded
 from monitor.sources.source import Messages, Position, Reading
 from monitor.store.run import StoredRun
 
@@ -19,9 +20,7 @@ MOST_GAPS = 20
 
 
 class Tally:
-    """Messages that are not events wait in line with those that are, so that the stored position
-    is true of them too. They are marked by a negative `rejection`, which the experiment never sees.
-    """
+    """Undecodable messages wait in line too, so that the stored position is true of them."""
 
     def __init__(self, experiment: Experiment, stored: StoredRun, report: Report) -> None:
         self.experiment, self.report = experiment, report
@@ -84,7 +83,7 @@ class Tally:
             positions=messages.offsets,
         )
         for row, fault in decoded.faults.items():
-            events.rejection[row], events.time[row] = -1 - FAULTS.index(fault), np.nan
+            events.rejection[row], events.time[row] = Rejection[fault.upper()], np.nan
 
         firsts = np.zeros(int(messages.partitions.max()) + 1, np.int64)
         for part, offset in seen.items():
@@ -93,7 +92,7 @@ class Tally:
         if not messages.stamped and self._stored.history_from is not None:
             # A file cannot be entered at a time, so its old lines are passed over here.
             new &= ~(events.time < self._stored.history_from)
-            new &= self._history_read | (events.rejection >= 0)
+            new[list(decoded.faults)] &= self._history_read
 
         if (written := messages.written[new & (events.rejection == Rejection.NONE)]).size:
             # Only a broker of the oldest format gives no time; a clock ahead of ours counts as now.
@@ -111,23 +110,10 @@ class Tally:
         return np.full(len(messages.values), math.nextafter(started_at, 0))
 
     def _count(self, events: Events | None) -> None:
-        if not events:
-            return
-        start = 0
-        for cut in self._pacer.cuts(events.time):
-            self._add(events[start:cut])
-            self.look()
-            start = cut
-        self._add(events[start:] if start else events)
-
-    def _add(self, events: Events) -> None:
-        if (faulty := events.rejection < 0).any():
-            counts = np.bincount(-1 - events.rejection[faulty], minlength=len(FAULTS))
-            for fault, count in zip(FAULTS, counts.tolist(), strict=True):
-                self.experiment.reject(fault, count)
-            events = events[~faulty]
-        self.experiment.add(events)
-        self._unseen = True
+        if events:
+            for report in looks(self.experiment, self._pacer, events):
+                self.report = report
+            self._unseen = True
 
     def _forewarn(self) -> bool:
         """Whether events that still wait for a lagging partition already pass a `max_events`."""
@@ -135,4 +121,4 @@ class Tally:
         if self.report.verdict == "stop" or all(metric.max_events is None for metric in metrics):
             return False
         waiting = self.watermark.waiting()
-        return waiting is not None and self.experiment.forewarn(waiting[waiting.rejection >= 0])
+        return waiting is not None and self.experiment.forewarn(waiting)

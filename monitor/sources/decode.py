@@ -11,7 +11,6 @@ import msgspec
 
 from monitor.sources.source import MAX_MESSAGE_BYTES
 
-FAULTS = ("not_json", "empty", "too_large")
 _SAMPLES = 4
 _SCALAR = str | int | float | bool | None
 _UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are ValueErrors.
@@ -22,7 +21,7 @@ class Decoded:
     """One row for each message. That of a message in `faults` holds only None."""
 
     columns: dict[str, list[Any]]
-    faults: dict[int, str]  # By row; one of FAULTS.
+    faults: dict[int, str]  # By row: the label of a Rejection.
     keys: frozenset[str]  # Of the first few messages, to show to whoever misspelt a field.
 
 

@@ -13,10 +13,9 @@ from monitor.decide import report as reports
 from monitor.events.batch import ORDINARY, Rejection
 from monitor.runtime.service import Service
 from monitor.runtime.status import HOLD_CODES, Served
-from monitor.sources.decode import FAULTS
 
 _ARMS = ("control", "canary")
-_REJECTIONS = (*(reason.label for reason in Rejection if reason), *FAULTS)
+_REJECTIONS = [reason.label for reason in Rejection if reason]
 
 # Less "canary_", each series with its labels after `experiment`, and its help.
 SERIES: dict[str, tuple[str, str]] = {

@@ -64,6 +64,7 @@ class Probe:
         began = time.time()
         event = {"user_id": user, "arm": "canary", "ts": began, "error": 0, **fields}
         self._sender.produce(self._topic, json.dumps(event), user)
+        assert not self._sender.flush(10)
         eventually(lambda: self.value(series) > before, every=0.025)
         return time.time() - began
 
