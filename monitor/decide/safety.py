@@ -26,10 +26,10 @@ def doubt_at_stage(views: Views, margin: Margin, sure: Sureness, *, proven: bool
 
 def doubt(views: Views, margin: Margin, sure: Sureness) -> Reason | None:
     """Why the metric is not yet safe. One average hides too much, so several views must agree."""
-    if reason := _unproven(views, views.declared, margin, sure, "the margin"):
-        return reason
     if not views.is_calm():
         return _not_calm(views)
+    if reason := _unproven(views, views.declared, margin, sure, "the margin"):
+        return reason
     if reason := _unproven(views, views.calm, margin, sure, "the margin, in this stage alone,"):
         return reason
     if reason := _estimate_past(views, views.per_request, margin, "per request"):

@@ -1,0 +1,35 @@
+"""Short forms of the simulations. Each fails if the monitor is too bold, and if it is too timid."""
+
+import pytest
+from scipy.stats import binom
+
+from tests.simulations import budget
+from tests.simulations.health import CHECKS
+from tests.simulations.promises import PROMISES
+
+# The slack is binomial noise: correct code fails on fewer than 1 seed in 500.
+UNLUCKY = 0.0005
+
+
+@pytest.mark.parametrize("name", PROMISES)
+def test_wrong_verdicts_are_rare_and_right_ones_usual(name):
+    for verdict, effect, right in PROMISES[name].cases():
+        if right:
+            count = PROMISES[name].count(verdict, effect, runs=6, looks=2, seed=1)
+            assert count >= binom.ppf(UNLUCKY, 6, 0.8) + 1, f"too timid to {verdict}"
+        else:
+            count = PROMISES[name].count(verdict, effect, runs=20, looks=4, seed=1)
+            assert count <= binom.ppf(1 - UNLUCKY, 20, 0.05), f"too quick to {verdict}"
+
+
+@pytest.mark.parametrize("code", CHECKS)
+def test_a_health_check_finds_its_fault_and_spares_the_likeness(code):
+    assert CHECKS[code].count(code, faulty=False, runs=15, looks=6, seed=1) <= 1
+    assert CHECKS[code].count(code, faulty=True, runs=6, looks=2, seed=1) >= 5
+
+
+@pytest.mark.parametrize(("effect", "least", "most"), [(0.0, 0.0, 0.05), (0.2, 0.9, 0.94)])
+def test_a_budget_is_spent_in_full(effect, least, most):
+    runs = 60
+    claims = budget.claims(effect, runs, seed=1)
+    assert binom.ppf(UNLUCKY, runs, least) <= claims <= binom.ppf(1 - UNLUCKY, runs, most)
