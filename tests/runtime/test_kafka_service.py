@@ -4,14 +4,20 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 
 import pytest
 
 from monitor import Contract, Experiment
+from monitor.runtime import tally
+from monitor.runtime.watermark import Watermark
+from monitor.sources import kafka
+from monitor.sources.kafka import KafkaSource
 from tests.parts.install import program
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually
 from tests.parts.prometheus import Prometheus
+from tests.parts.threaded import ThreadedMonitor
 from tests.parts.traffic import NAME, contract, events
 
 
@@ -131,3 +137,37 @@ def test_a_started_run_reads_history_by_timestamp_and_then_shares_the_reader(bro
         report = monitor.wait_for(NAME, "promote", 4000)
         assert (report["history_events"], report["rejected"]) == (300, {})
         assert monitor.wait_for("other", events=4600)["rejected"] == {}
+
+
+def test_a_full_buffer_pauses_the_leading_partition_and_nothing_is_lost(
+    broker, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tally, "Watermark", partial(Watermark, most_waiting=500))
+    monkeypatch.setattr(kafka, "MOST_MESSAGES", 200)
+    pauses, read = [], KafkaSource.read
+    monkeypatch.setattr(
+        KafkaSource, "read", lambda source, paused: pauses.append(paused) or read(source, paused)
+    )
+    topic = broker.create_topic(partitions=2)
+    broker.produce(topic, events(6000), partition=lambda event: int(event["arm"] == "canary"))
+    origin = kafka.kafka_topic(broker.address, topic, {})
+    with ThreadedMonitor(tmp_path, wrap=lambda _: origin) as monitor:
+        assert monitor.wait_for(NAME, "promote", 6000)["rejected"] == {}
+    assert {len(paused) for paused in pauses} == {0, 1}
+
+
+def test_a_recreated_topic_is_counted_on_and_never_promotes(broker, tmp_path):
+    topic = broker.create_topic()
+    broker.produce(topic, events(100))
+    origin = kafka.kafka_topic(broker.address, topic, {})
+    with ThreadedMonitor(tmp_path, wrap=lambda _: origin) as monitor:
+        monitor.wait_for(NAME, events=100)
+        monitor.kill()
+        with broker.admin() as admin:
+            admin.delete_topics([topic])
+            eventually(lambda: topic not in admin.list_topics())
+        broker.create_topic(topic)
+        broker.produce(topic, events(4000, first=100))
+        monitor.start()
+        (reason,) = monitor.wait_for(NAME, "continue", 4100)["reasons"]
+        assert reason["code"] == "gap"
