@@ -1,10 +1,10 @@
 """`monitor calibrate` with 200 splits of a million events, by the wall clock."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -26,8 +26,11 @@ def main() -> None:
         for name, text in CONTRACTS.items():
             contract.write_text(text)
             command = [sys.executable, "-m", "monitor", "calibrate", contract, log, "--json"]
-            start = time.monotonic()
+            before = os.times()
             found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             rollouts = sum(case["runs"] for case in found["cases"])
-            print(f"{name:<46}{time.monotonic() - start:>8.0f} s for {rollouts} rollouts")
+            *_, user, system, wall = (
+                now - then for now, then in zip(os.times(), before, strict=True)
+            )
+            print(f"{name:<46}{wall:>8.0f} s, {user + system:.0f} CPU-seconds, {rollouts} rollouts")
     print(f"The target is under {TARGET_SECONDS} s.")
