@@ -37,8 +37,12 @@ class Experiment:
     ('stop', 'breach', 0.5)
     """
 
-    def __init__(self, contract: Contract, run: Run | None = None) -> None:
-        self._open(contract, run or Run(), Shelf())
+    def __init__(self, contract: Contract, run: Run | None = None, *, merged: bool = False) -> None:
+        """`merged` promises that all sources come merged by time, so that one clock serves all.
+
+        Without it, a window closes only when the outcomes' own source has passed its end.
+        """
+        self._open(contract, run or Run(), Shelf(), merged)
 
     @classmethod
     def restore(
@@ -46,16 +50,17 @@ class Experiment:
     ) -> "Experiment":
         """Resume from one complete set of `changes` and the later ones, in order."""
         experiment = cls.__new__(cls)
-        experiment._open(contract, run, Shelf(saved))
+        experiment._open(contract, run, Shelf(saved), merged=False)
         return experiment
 
-    def ingest(self, columns: Any) -> None:
+    def ingest(self, columns: Any, source: str | None = None) -> None:
         """Count events: a mapping of names to arrays or lists; a pandas, polars or Arrow table."""
-        self.add(self.read(columns))
+        self.add(self.read(columns, source))
 
     def read(
         self,
         columns: Any,
+        source: str | None = None,
         *,
         times: ArrayLike | None = None,
         partition: ArrayLike = 0,
@@ -63,15 +68,24 @@ class Experiment:
     ) -> Events:
         """Check events without counting them. Bad ones are marked, and counted by `add`.
 
+        `source` names one of the contract's sources of outcomes; by default events are exposures.
         `times` stand in where an event has none. `positions` say where events are in their
         source; by default they are numbered as they are added.
         """
-        table = Columns(columns)
-        self.saw_fields(name for name in table.names if name not in self._fields or table.has(name))
+        if source not in self._fields:
+            raise InputError(f"the contract has no [sources.{source}]")
+        table, used = Columns(columns), self._fields[source]
+        self.saw_fields(name for name in table.names if name not in used or table.has(name))
         if positions is None:
             positions = np.arange(self._facts["offered"], self._facts["offered"] + table.size)
         return read_events(
-            self.contract, self.run, table, times=times, partition=partition, positions=positions
+            self.contract,
+            self.run,
+            table,
+            source=source,
+            times=times,
+            partition=partition,
+            positions=positions,
         )
 
     def add(self, events: Events) -> None:
@@ -118,10 +132,13 @@ class Experiment:
         self._state.flush()
         return self._shelf.changes(everything)
 
-    def _open(self, contract: Contract, run: Run, shelf: Shelf) -> None:
+    def _open(self, contract: Contract, run: Run, shelf: Shelf, merged: bool) -> None:
         self.contract, self.run, self._shelf = contract, run, shelf
-        self._fields, digest = frozenset(contract.fields), contract.digest
-        self._facts = shelf.facts("experiment", version=STATE_VERSION, contract=digest, offered=0)
+        self._fields = {name: contract.fields_of(name) for name in (None, *contract.sources)}
+        digest = contract.digest
+        self._facts = shelf.facts(
+            "experiment", version=STATE_VERSION, contract=digest, offered=0, merged=merged
+        )
         if self._facts["version"] > STATE_VERSION:
             raise InputError(f"the state of {contract.name} was stored by a later version: upgrade")
         if self._facts["contract"] != digest:
@@ -130,5 +147,5 @@ class Experiment:
                 f" {self._facts['contract'][:12]}, now {digest[:12]}). Rules cannot change once"
                 " data has been seen: restore that contract, or begin anew under another name"
             )
-        self._state = RunState(shelf, contract, run)
+        self._state = RunState(shelf, contract, run, merged=self._facts["merged"])
         self._ruling = Ruling(shelf.facts("ruling"))

@@ -3,7 +3,7 @@
 from monitor.contract.condition import Condition, Filter
 from monitor.contract.contract import Contract, Run
 from monitor.contract.metric import Margin, Metric
-from monitor.contract.sections import Assignment, Fields, Health, Rollout, Slices
+from monitor.contract.sections import Assignment, Fields, Health, Rollout, Slices, Source
 
 __all__ = [
     "Assignment",
@@ -17,4 +17,5 @@ __all__ = [
     "Rollout",
     "Run",
     "Slices",
+    "Source",
 ]

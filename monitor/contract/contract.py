@@ -9,14 +9,16 @@ from typing import Any
 import msgspec
 
 from monitor.contract.condition import Filter
-from monitor.contract.decode import decode
+from monitor.contract.decode import decode, suggest
 from monitor.contract.digest import digest
 from monitor.contract.metric import Metric
-from monitor.contract.sections import Assignment, Fields, Health, Rollout, Slices
+from monitor.contract.paired import Paired
+from monitor.contract.sections import Assignment, Fields, Health, Rollout, Slices, Source
 from monitor.contract.values import Section
 from monitor.errors import InputError
 
 MAX_METRICS = 200
+MAX_SOURCES = 16
 MAX_BYTES = 1 << 20
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
@@ -53,6 +55,8 @@ class Contract(Section, frozen=True, kw_only=True):
     rollout: Rollout = Rollout()
     health: Health = Health()
     slices: Slices = Slices()
+    paired: Paired = Paired()
+    sources: dict[str, Source] = {}  # noqa: RUF012
     metrics: dict[str, Metric] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:
@@ -66,11 +70,22 @@ class Contract(Section, frozen=True, kw_only=True):
         if named := {*self.slices.fields, self.events.host} & {*self.events.user, self.events.id}:
             raise ValueError(f'"{named.pop()}" holds ids, which cannot be slices or hosts: drop it')
         for name, metric in self.metrics.items():
-            if metric.per_user and self.assignment.scheme == "per_request":
-                raise ValueError(
-                    f"metrics.{name}: `per_user` needs users who stay in one arm; drop it, or"
-                    " change assignment.scheme"
-                )
+            if problem := self._misfit(metric):
+                raise ValueError(f"metrics.{name}: {problem}")
+        for name in self.sources.keys() - {metric.source for metric in self.metrics.values()}:
+            raise ValueError(f'sources.{name}: no metric reads it; give one source = "{name}"')
+
+    def _misfit(self, metric: Metric) -> str | None:
+        if metric.source is not None and metric.source not in self.sources:
+            hint = suggest(metric.source, self.sources) if self.sources else "add its table"
+            return f"there is no [sources.{metric.source}]: {hint}"
+        if self.assignment.scheme != "per_request":
+            return None
+        if metric.per_user:
+            return "`per_user` needs users who stay in one arm; drop it, or change the scheme"
+        if metric.source and not self.sources[metric.source].request:
+            return f"a user meets both arms, so outcomes need sources.{metric.source}.request"
+        return None
 
     @staticmethod
     def load(path: str | Path) -> "Contract":
@@ -92,9 +107,9 @@ class Contract(Section, frozen=True, kw_only=True):
             table = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not valid TOML: {error}") from None
-        metrics = table.pop("metrics", {})
+        metrics, sources = (_tables(table, key) for key in ("metrics", "sources"))
         sections = msgspec.structs.asdict(decode(table, Contract))
-        sections["metrics"] = _metrics(metrics)
+        sections["metrics"], sections["sources"] = _metrics(metrics), _sources(sources)
         try:
             return Contract(**sections)
         except ValueError as error:
@@ -107,15 +122,21 @@ class Contract(Section, frozen=True, kw_only=True):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Every field of an event that is read. "a.b" is a key of that name, or b inside a."""
-        events = self.events
-        names = [*events.user, events.arm, events.time, events.id, events.share]
-        names += [events.host] if events.host else []
-        names += [self.rollout.cost] if self.rollout.max_cost else []
+        """Every field of an exposure that is read. "a.b" is a key of that name, or b inside a."""
+        return self.fields_of(None)
+
+    def fields_of(self, source: str | None) -> tuple[str, ...]:
+        """The same for any source. None is the exposures'."""
+        events = self.events if source is None else self.sources[source]
+        names = [*events.user, events.time, events.id]
+        if source is None:
+            names += [events.arm, events.share, *self.slices.fields, *filter(None, [events.host])]
+            names += [self.rollout.cost] if self.rollout.max_cost else []
+        else:
+            names += filter(None, [self.sources[source].request])
         names += [*(events.where or Filter()).fields, *(events.exclude or Filter()).fields]
-        names += self.slices.fields
         for metric in self.metrics.values():
-            names += metric.fields
+            names += metric.fields if metric.source == source else ()
         return tuple(dict.fromkeys(names))
 
     def salt(self, run_id: str | None = None) -> str:
@@ -124,13 +145,33 @@ class Contract(Section, frozen=True, kw_only=True):
         return f"{self.name}/{run_id}" if run_id else self.name
 
 
-def _metrics(tables: Any) -> dict[str, Metric]:
+def _tables(contract: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    tables = contract.pop(key, {})
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
-        raise InputError("metrics: give each metric a table of its own, such as [metrics.errors]")
+        raise InputError(f"{key}: give each a table of its own, such as [{key}.NAME]")
+    return tables
+
+
+def _sources(tables: dict[str, dict[str, Any]]) -> dict[str, Source]:
+    if len(tables) > MAX_SOURCES:
+        raise InputError(f"sources: a contract has at most {MAX_SOURCES}")
+    for name in tables:
+        if not _NAME.fullmatch(name):
+            raise InputError(f'sources: name "{name}" with letters, digits, ".", "_" and "-"')
+    return {name: decode(tables[name], Source, f"sources.{name}") for name in sorted(tables)}
+
+
+def _implied(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """An order in a log of orders is a purchase, with no field to say so."""
+    bare = "source" in table and table.get("per_user") == "any" and not {"field", "when"} & {*table}
+    return {"field": name, "missing": 1} if bare else {"field": name}
+
+
+def _metrics(tables: dict[str, dict[str, Any]]) -> dict[str, Metric]:
     if len(tables) > MAX_METRICS:
         raise InputError(f"metrics: a contract has at most {MAX_METRICS}")
     metrics = {
-        name: decode({"field": name, **table}, Metric, f"metrics.{name}")
+        name: decode(_implied(name, table) | table, Metric, f"metrics.{name}")
         for name, table in tables.items()
     }
     if not any(metric.decides for metric in metrics.values()):

@@ -21,7 +21,7 @@ def _plain(value: object) -> object:
         return {
             field.name: _plain(getattr(value, field.name))
             for field in msgspec.structs.fields(value)
-            if getattr(value, field.name) != field.default
+            if getattr(value, field.name) not in (field.default, {})
         }
     if isinstance(value, dict):
         return {key: _plain(element) for key, element in value.items()}

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from monitor.contract.condition import Condition, Filter
-from monitor.contract.values import Section, check_fraction
+from monitor.contract.values import Duration, Section, check_fraction
 
 DEFAULT_CAPS = {"rate": 10.0, "mean": 1.0, "ratio": math.inf, "quantile": 100.0}
 
@@ -54,6 +54,11 @@ class Metric(Section, frozen=True, kw_only=True):
     method: Literal["asymptotic", "exact"] = "asymptotic"
     range: tuple[float, float] | None = None
 
+    source: str | None = None
+    window: Duration | None = None
+    delay: Duration = Duration(0)
+    scorer: str | None = None
+
     when: Condition | None = None
     where: Filter | None = None
     exclude: Filter | None = None
@@ -62,6 +67,7 @@ class Metric(Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._check_measure()
+        self._check_timing()
         self._check_decision()
         check_fraction("missing_tolerance", self.missing_tolerance)
 
@@ -87,9 +93,14 @@ class Metric(Section, frozen=True, kw_only=True):
         return self.role in ("guardrail", "primary")
 
     @property
+    def joined(self) -> bool:
+        """Whether its values must first be matched to an exposure."""
+        return self.source is not None or self.window is not None
+
+    @property
     def fields(self) -> list[str]:
         filters = [*(self.where or Filter()).fields, *(self.exclude or Filter()).fields]
-        return [self.field, *([self.denominator] if self.denominator else []), *filters]
+        return [self.field, *filter(None, [self.denominator, self.scorer]), *filters]
 
     def _check_measure(self) -> None:
         for key, kind, example in (
@@ -129,6 +140,18 @@ class Metric(Section, frozen=True, kw_only=True):
             value = getattr(self, key)
             if isinstance(value, float) and not lowest <= value <= highest:
                 raise ValueError(f"`{key}` must lie between {lowest:g} and {highest:g}")
+
+    def _check_timing(self) -> None:
+        if self.window is not None and not (self.per_user and self.window):
+            raise ValueError('a window is above 0, and needs per_user = "any" or "sum"')
+        if self.source and self.per_user and self.window is None:
+            raise ValueError('say how long after the exposure outcomes count: window = "24h"')
+        if self.source and self.method == "exact":
+            raise ValueError(
+                'method = "exact" reads the exposures themselves: drop it, or `source`'
+            )
+        if self.delay and self.window is None and self.max_events is None:
+            raise ValueError("`delay` holds back a `window` or `max_events`: add one, or drop it")
 
     def _check_decision(self) -> None:
         if self.role == "guardrail":

@@ -44,6 +44,13 @@ class Fields(Section, frozen=True, kw_only=True):
             raise ValueError("remember_ids must be between 1 and 500_000_000")
 
 
+class Source(Fields, frozen=True, kw_only=True):
+    """`[sources.NAME]`: outcomes that are logged apart from the exposure, which gives their arm."""
+
+    request: str | None = None
+    topic: str | None = None
+
+
 class Assignment(Section, frozen=True, kw_only=True):
     """`[assignment]`: how users come to be in an arm.
 

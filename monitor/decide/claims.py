@@ -47,7 +47,7 @@ def judge_claim(views: Views, situation: Situation, cohort: Cohort) -> Finding:
 
     def sure(view: Comparison, margin: Margin) -> Level:
         if budgeted and contract.rollout.max_users:
-            spent = _spent(situation, cohort, whole=view is views.declared)
+            spent = _spent(views, situation, cohort, whole=view is views.declared)
             return Level(alpha, budget_z(spent, views.events_per_user, alpha))
         return proof.level(OPEN if claim == "superior" else SAFETY, view, margin, alpha)
 
@@ -89,7 +89,11 @@ def _hopeless(
 ) -> bool:
     """Whether the rest of the budget could not win, even at the best effect still plausible."""
     view, harm = views.declared, views.metric.harm
-    spent = _spent(situation, cohort, whole=True) if situation.contract.rollout.max_users else 0.0
+    spent = (
+        _spent(views, situation, cohort, whole=True)
+        if situation.contract.rollout.max_users
+        else 0.0
+    )
     if not (0 < spent < 1 and 0 < view.error < math.inf) or views.events_per_user > 1.5:
         return False  # Users who return bring information that the budget does not count.
     ceiling = margin.at(view.control.estimate) * (-1 if claim == "superior" else 1)
@@ -100,11 +104,13 @@ def _hopeless(
     return needed - reachable > _HOPELESS * math.sqrt(1 - spent)
 
 
-def _spent(situation: Situation, cohort: Cohort, *, whole: bool) -> float:
+def _spent(views: Views, situation: Situation, cohort: Cohort, *, whole: bool) -> float:
     """The information so far, as a share of what there will be when `max_users` have come."""
     assert situation.judged
     stage, left = situation.judged, (situation.contract.rollout.max_users or 0) - situation.users
     users = cohort.arm_users.tolist() if whole else [stage.census(arm).users for arm in ARMS]
+    if views.metric.window is not None:
+        users = [views.users_with_values(arm, None if whole else stage) for arm in ARMS]
     if not min(users):
         return 0.0
     gathered = 1 / (1 / users[CONTROL] + 1 / users[CANARY])

@@ -7,7 +7,15 @@ from monitor.arrays import CANARY, CONTROL
 from monitor.decide import words
 from monitor.decide.limits import limit_level
 from monitor.decide.proof import Finding
-from monitor.decide.report import Counts, Example, Levels, MetricReport, Reason, StageReport
+from monitor.decide.report import (
+    Counts,
+    Example,
+    Levels,
+    MetricReport,
+    Reason,
+    SourceReport,
+    StageReport,
+)
 from monitor.decide.situation import Situation
 from monitor.decide.views import Views
 from monitor.state.run import RunState
@@ -49,7 +57,8 @@ def describe_metric(state: RunState, views: Views, finding: Finding) -> MetricRe
             plain.canary.estimate, plain.canary_bound(-1, own), plain.canary_bound(1, own)
         ),
         missing=Counts(
-            control=state.gaps(key, CONTROL).missing, canary=state.gaps(key, CANARY).missing
+            control=state.values[key].gaps(CONTROL).missing,
+            canary=state.values[key].gaps(CANARY).missing,
         ),
         failing_events=failures.count if failures else None,
         examples=tuple(
@@ -68,6 +77,18 @@ def describe_stage(stage: Stage) -> StageReport:
         started_at=stage.clock.start if timed else None,
         ended_at=stage.end if timed else None,
     )
+
+
+def describe_sources(state: RunState) -> dict[str, SourceReport]:
+    return {
+        name: SourceReport(
+            events=outcomes.facts["events"],
+            unmatched=outcomes.facts["events"] - outcomes.facts["matched"],
+            time=outcomes.clock.end if math.isfinite(outcomes.clock.end) else None,
+        )
+        for name, outcomes in (state.join.outcomes.items() if state.join else ())
+        if name
+    }
 
 
 def caveats(state: RunState, situation: Situation, all_views: list[Views]) -> Iterator[Reason]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-from monitor.arrays import CANARY
 from monitor.contract import Contract, Margin
 from monitor.decide import limits, proof, safety
 from monitor.decide.breach import SHARPEST, find_breach
@@ -11,6 +10,7 @@ from monitor.decide.proof import Finding
 from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
 from monitor.decide.views import Views
+from monitor.state.run import RunState
 from monitor.stats.boundary import HARM, OPEN, SAFETY
 
 HEALTH_SHARE = 0.02  # Of alpha, for the health checks that can stop.
@@ -37,7 +37,7 @@ class _Alphas:
         return _Alphas(alpha * (1 - _LIMIT_SHARE), alpha * _LIMIT_SHARE)
 
 
-def judge_guardrail(views: Views, situation: Situation, failing: int) -> Finding:
+def judge_guardrail(views: Views, situation: Situation, state: RunState) -> Finding:
     contract, metric, key = situation.contract, views.metric, views.key
     alphas = _Alphas.of(contract, views, situation.stages)
     harm, safe = (HARM, SAFETY) if metric.margin else (OPEN, OPEN)
@@ -50,7 +50,7 @@ def judge_guardrail(views: Views, situation: Situation, failing: int) -> Finding
     )
     found: list[Reason | None] = []
     if metric.max_events is not None:
-        found.append(limits.check_max_events(key, failing, metric.max_events))
+        found.append(limits.check_max_events(key, state.failures[key].count, metric.max_events))
     if metric.margin:
         found.append(find_breach(views, metric.margin, alphas.margin, situation.elapsed))
     if metric.limit is not None:
@@ -61,16 +61,14 @@ def judge_guardrail(views: Views, situation: Situation, failing: int) -> Finding
     if finding.stops:
         finding.status = "breached"
     elif not finding.holds:
+        if metric.max_events is not None:
+            finding.holds += filter(None, [limits.doubt_max_events(views, state)])
         _weigh_safety(finding, views, situation)
     return finding
 
 
 def _weigh_safety(finding: Finding, views: Views, situation: Situation) -> None:
-    metric, key, contract = views.metric, views.key, situation.contract
-    needed, users = contract.rollout.min_users, views.users_with_values(CANARY)
-    if metric.max_events is not None and users < needed:
-        message = f"{key} has a value for {users:,.0f} canary users, and needs {needed:,} to pass."
-        finding.holds.append(Reason(code="min_users", metric=key, message=message))
+    metric, key = views.metric, views.key
     doubts = _doubts(views, situation, at_stage=False)
     if not doubts:
         finding.status = "undecided" if finding.holds else "safe"

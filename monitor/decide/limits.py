@@ -2,11 +2,13 @@
 
 import math
 
+from monitor.arrays import CANARY
 from monitor.contract.values import Duration
 from monitor.decide import proof, words
 from monitor.decide.breach import RECENTS
 from monitor.decide.report import Reason
 from monitor.decide.views import Views
+from monitor.state.run import RunState
 from monitor.state.stage import MEMORIES, Stage
 from monitor.stats.boundary import OPEN, recent_z
 from monitor.stats.comparison import Comparison, Level
@@ -102,3 +104,24 @@ def check_max_events(key: str, failing: int, most: int) -> Reason | None:
         message=f"The canary had {failing:,} failing {events} of {key}, and max_events is {most}."
         " Roll back; the report's examples say where they are.",
     )
+
+
+def doubt_max_events(views: Views, state: RunState) -> Reason | None:
+    """Why the absence of failing events does not yet count."""
+    metric, key, needed = views.metric, views.key, state.contract.rollout.min_users
+    users = views.users_with_values(CANARY)
+    if metric.source and metric.missing != "skip" and not metric.per_user:
+        users = state.cohort.arm_users[CANARY]  # No event is a value too.
+    if users < needed:
+        message = f"{key} has a value for {users:,.0f} canary users, and needs {needed:,} to pass."
+        return Reason(code="min_users", metric=key, message=message)
+    if metric.delay and state.join and views.stage:
+        waited = state.join.known_until(metric.source) - state.join.enough_users_at(views.stage)
+        if not waited >= metric.delay:
+            return Reason(
+                code="delay",
+                metric=key,
+                message=f"{key} may be flagged up to {metric.delay} late, and that long has not"
+                f" passed since this stage reached {needed:,} canary users.",
+            )
+    return None

@@ -3,16 +3,16 @@
 from monitor.contract import Run
 from monitor.decide import proof, quality
 from monitor.decide.claims import judge_claim
-from monitor.decide.describe import caveats, describe_metric, describe_stage
+from monitor.decide.describe import caveats, describe_metric, describe_sources, describe_stage
 from monitor.decide.guardrails import judge_guardrail
 from monitor.decide.progress import check_budgets, check_progress
 from monitor.decide.proof import Finding
-from monitor.decide.report import Counts, Moment, Report, Status
+from monitor.decide.report import Counts, Moment, Reason, Report, Status
 from monitor.decide.screen import check_mix, screen
 from monitor.decide.situation import Situation
 from monitor.decide.split import check_split
 from monitor.decide.verdict import Ruling
-from monitor.decide.views import Views
+from monitor.decide.views import ARMS, Views
 from monitor.state.run import RunState
 from monitor.stats.boundary import OPEN
 
@@ -74,6 +74,7 @@ def look(state: RunState, ruling: Ruling, run: Run, digest: str) -> Report:
         metrics={v.key: describe_metric(state, v, findings[v.key]) for v in all_views},
         stages=tuple(map(describe_stage, sorted(cohort.stages, key=lambda stage: stage.share))),
         slices=tuple(slices),
+        sources=describe_sources(state),
     )
 
 
@@ -93,8 +94,7 @@ def _judge(
 ) -> Finding:
     key, metric = views.key, views.metric
     if metric.role == "guardrail":
-        failing = state.failures[key].count if key in state.failures else 0
-        finding = judge_guardrail(views, situation, failing)
+        finding = judge_guardrail(views, situation, state)
     elif metric.role == "exploratory":
         sure = proof.level(OPEN, views.declared, metric.margin, situation.contract.alpha)
         finding = Finding(screened[key], (sure, sure))
@@ -103,4 +103,8 @@ def _judge(
     if not finding.stops and quality.lacks_events(state, key):
         # `quality` says what is wrong, unless the contract accepts it.
         return Finding("no_data", finding.levels)
+    closed = all(views.users_with_values(arm, situation.judged) for arm in ARMS)
+    if finding.holds and metric.window and not closed:
+        message = f"No window of {key} has closed in this stage; each lasts {metric.window}."
+        finding.holds = [Reason(code="open_windows", metric=key, message=message)]
     return finding

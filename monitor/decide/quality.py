@@ -30,6 +30,8 @@ def check_log(state: RunState, situation: Situation) -> Iterator[Reason]:
     health = situation.contract.health
     bad = {why: count for why, count in state.intake.rejected.items() if why not in ORDINARY}
     counted = sum(stage.census(arm).events for stage in state.cohort.stages for arm in ARMS)
+    if state.join:
+        counted += sum(state.join.outcomes[name].facts["events"] for name in state.contract.sources)
     total = sum(bad.values()) + (counted or state.facts["history_events"])
     if sum(bad.values()) > health.unreadable_tolerance * total:
         causes = ", ".join(f"{count:,} {why}" for why, count in bad.items())
@@ -45,15 +47,17 @@ def check_log(state: RunState, situation: Situation) -> Iterator[Reason]:
 
 def lacks_events(state: RunState, key: str) -> bool:
     """Whether either arm has yet to show a value, of its own or by the contract's `missing`."""
-    stated = state.contract.metrics[key].missing != "skip"
-    gaps = [state.gaps(key, arm) for arm in ARMS]
+    metric, gaps = state.contract.metrics[key], [state.values[key].gaps(arm) for arm in ARMS]
+    stated = metric.missing != "skip"
     values = [gap.expected - (0 if stated else gap.missing) for gap in gaps]
-    return not (any(values) if state.contract.metrics[key].per_user else all(values))
+    # Where a user with no event counts as 0, one arm may rightly have none.
+    sparse = metric.per_user or (metric.source and metric.max_events is not None and stated)
+    return not (any(values) if sparse else all(values))
 
 
 def check_metric(state: RunState, views: Views) -> Iterator[Reason]:
     key, metric, contract = views.key, views.metric, state.contract
-    gaps = [state.gaps(key, arm) for arm in ARMS]
+    gaps = [state.values[key].gaps(arm) for arm in ARMS]
     expected, unreadable = sum(g.expected for g in gaps), sum(g.unreadable for g in gaps)
     garbled = unreadable > contract.health.unreadable_tolerance * expected
     if garbled and (metric.missing == "skip" or unreadable == expected):
@@ -81,16 +85,24 @@ def check_metric(state: RunState, views: Views) -> Iterator[Reason]:
             )
         if not any(gap.expected > gap.missing for gap in gaps):
             return
-    if metric.missing == "skip" and not metric.per_user and any(gap.missing for gap in gaps):
+    if len(scorers := state.values[key].scorers) > 1:
+        yield Reason(
+            code="mixed_scorers",
+            metric=key,
+            message=f"{key} was scored by several versions ({', '.join(scorers)}), which cannot be"
+            f" compared. Keep to one with metrics.{key}.where, or start a new run.",
+        )
+    skips = metric.source or (metric.missing == "skip" and any(gap.missing for gap in gaps))
+    if skips and not metric.per_user:
         view = views.missing()
         if _proven_apart(view, Margin(absolute=metric.missing_tolerance), contract.alpha):
+            canary, control = (percent(1 - arm.estimate) for arm in (view.canary, view.control))
             yield Reason(
                 code="missing_values",
                 metric=key,
-                message=f'"{metric.field}" is missing from {percent(view.canary.estimate)} of the'
-                f" canary's events and {percent(view.control.estimate)} of the control's, which"
-                f" biases {key}. Say what a missing value means in metrics.{key}.missing, or"
-                f" accept the gap with metrics.{key}.missing_tolerance.",
+                message=f"{key} has a value for {canary} of the canary's events and {control} of"
+                f" the control's, which biases it. Say what a missing value means in"
+                f" metrics.{key}.missing, or accept the gap with metrics.{key}.missing_tolerance.",
             )
 
 

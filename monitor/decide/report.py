@@ -103,6 +103,14 @@ class SliceReport(Value, frozen=True, kw_only=True):
     absolute: Interval
 
 
+class SourceReport(Value, frozen=True, kw_only=True):
+    """One source of outcomes."""
+
+    events: int
+    unmatched: int  # With no earlier exposure in the rollout, so far.
+    time: float | None
+
+
 class Moment(Value, frozen=True, kw_only=True):
     """The look at which a verdict fell."""
 
@@ -133,6 +141,7 @@ class Report(Value, frozen=True, kw_only=True):
     metrics: dict[str, MetricReport]
     stages: tuple[StageReport, ...]
     slices: tuple[SliceReport, ...]  # The worst first.
+    sources: dict[str, SourceReport]
 
     def to_json(self) -> bytes:
         """Strict JSON: an unknown estimate or an unbounded end is null."""

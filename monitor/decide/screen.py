@@ -26,7 +26,8 @@ def screen(
     sliced = [
         (slice, Views(slice.cohort, key, None, None))
         for slice in state.slices
-        for key in contract.metrics
+        for key, metric in contract.metrics.items()
+        if not metric.joined
     ]
     family = [*exploratory, *(views for _, views in sliced)]
     evidence = [

@@ -3,9 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from monitor.arrays import CANARY, CONTROL
 from monitor.contract import Contract
 from monitor.state.run import RunState
 from monitor.state.stage import Stage
+from monitor.state.totals import WHOLE
+from monitor.state.weightings import DECLARED
+from monitor.stats.summary import ONE
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,9 @@ class Situation:
     stages: int  # How many there are, or are to be.
     time: float | None
     elapsed: float  # Since the rollout began.
-    users: int  # Distinct ones, in both arms.
+    users: (
+        int  # Distinct ones, in both arms; where windows decide, those whose windows have closed.
+    )
     advanced: bool  # Whether the judged stage has had its `advance`.
     promoted: bool
 
@@ -37,7 +43,7 @@ class Situation:
             stages=max(len(stages), len(contract.rollout.compared_shares)),
             time=time if math.isfinite(time) else None,
             elapsed=elapsed,
-            users=state.cohort.distinct_users,
+            users=min([state.cohort.distinct_users, *_closed_windows(state)]),
             advanced=judged is not None and judged.share == advanced_at,
             promoted=promoted,
         )
@@ -68,6 +74,18 @@ class Situation:
         return (
             math.sqrt(self.contract.rollout.last_share / self.judged.share) if self.judged else 1.0
         )
+
+
+def _closed_windows(state: RunState) -> list[int]:
+    return [
+        int(
+            sum(
+                totals.summary(arm, WHOLE, DECLARED).products[ONE][ONE] for arm in (CONTROL, CANARY)
+            )
+        )
+        for totals in state.cohort.totals.values()
+        if totals.metric.window is not None and totals.metric.decides
+    ]
 
 
 def _newest(stages: list[Stage], contract: Contract) -> Stage | None:

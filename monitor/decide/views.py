@@ -55,7 +55,8 @@ class Views:
             return Family.RATE
         if facts["negatives"]:
             return Family.SIGNED
-        return Family.SPARSE if 2 * facts["zeros"] >= facts["values"] else Family.POSITIVE
+        sparse = self.metric.window is not None or 2 * facts["zeros"] >= facts["values"]
+        return Family.SPARSE if sparse else Family.POSITIVE
 
     @property
     def declared(self) -> Comparison:
@@ -82,11 +83,15 @@ class Views:
         control, canary = (summary.moments().mean for summary in self._summaries(WHOLE, view))
         return control, canary
 
-    def users_with_values(self, arm: int) -> float:
-        return self._totals.summary(arm, WHOLE, DECLARED).products[ONE][ONE]
+    def users_with_values(self, arm: int, stage: Stage | None = None) -> float:
+        return self._totals.summary(arm, stage.name if stage else WHOLE, DECLARED).products[ONE][
+            ONE
+        ]
 
     @property
     def events_per_user(self) -> float:
+        if self.metric.window is not None:
+            return 1.0  # A closed window is one observation.
         return float(self._totals.facts["values"]) / max(sum(map(self.users_with_values, ARMS)), 1)
 
     @cached_property

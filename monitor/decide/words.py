@@ -60,10 +60,15 @@ def estimand(metric: Metric, cap: float) -> str:
     'the rate of error per event, a user counting for at most 10 events in a stage'
     """
     field = metric.field
+    span = (
+        f"within {metric.window} of the first exposure in a stage"
+        if metric.window
+        else "in a stage"
+    )
     if metric.per_user == "any":
-        return f"the share of users with any {field} in a stage"
+        return f"the share of users with any {field} {span}"
     if metric.per_user == "sum":
-        return f"the total {field} per user in a stage"
+        return f"the total {field} per user {span}"
     what = {
         "rate": f"the rate of {field}",
         "mean": f"the mean of {field}",

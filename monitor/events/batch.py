@@ -47,12 +47,17 @@ MISSING, UNREADABLE, UNMEASURED = np.nan, np.inf, -np.inf
 
 @dataclass(frozen=True)
 class Events:
-    """One row for each event offered, whether it counts or not."""
+    """One row for each event offered, whether it counts or not.
+
+    All sources of a contract give the same columns, so their events can be merged by time.
+    """
 
     rejection: Codes
+    source: Codes  # 0 for an exposure, else 1 plus the source's place in `Contract.sources`.
     time: Floats  # NaN: none.
     user: Keys  # 0: none.
     id: Keys  # 0: none.
+    request: Keys | None  # The id of the exposure that an outcome names. Kept only with sources.
     served: Codes  # The arm that the event names: CONTROL, CANARY or NO_ARM.
     share: Floats  # The share that the event names. NaN: none.
     partition: NDArray[np.int32]
@@ -62,7 +67,7 @@ class Events:
     cost: Floats | None
     id_text: Column
     user_text: Column | None  # Kept only where a scheme hashes it.
-    labels: dict[str, Column]  # By slice or host field.
+    labels: dict[str, Column]  # By slice, host or scorer field.
 
     def __len__(self) -> int:
         return len(self.time)

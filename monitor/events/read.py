@@ -23,45 +23,59 @@ def read_events(
     run: Run,
     columns: Columns,
     *,
+    source: str | None,
     times: ArrayLike | None,
     partition: ArrayLike,
     positions: ArrayLike,
 ) -> Events:
     """`times` stand in where an event has none of its own."""
-    fields, size = contract.events, columns.size
+    fields, size = contract.events if source is None else contract.sources[source], columns.size
     hashed = contract.assignment.scheme not in ("observed", "per_request")
 
     users, ids = _users(fields, columns), columns.get(fields.id)
     user = _keys(users, size)
-    served = _arms(fields, run, columns)
-    share = _numbers(columns, fields.share)
+    served, share = np.full(size, NO_ARM, np.int8), np.full(size, np.nan)
+    request = np.zeros(size, np.uint64)
+    if source is None:
+        served, share = _arms(fields, run, columns), _numbers(columns, fields.share)
+    elif named := contract.sources[source].request:
+        request = _keys(columns.get(named), size)
     time = np.full(size, np.nan) if (raw := columns.get(fields.time)) is None else read_seconds(raw)
     if times is not None:
         time = np.where(np.isnan(time), times, time)
     # Whoever names a time field expects one: a misspelt name must not switch off `min_duration`.
     bad_time = np.isinf(time) if fields.time == _DEFAULTS.time else ~np.isfinite(time)
+    if source is not None:  # Only its time, or a request's id, can match an outcome.
+        bad_time |= np.isnan(time) & (request == 0)
 
     rejection = np.zeros(size, np.int8)  # Where several reasons apply, the last below is given.
     rejection[(share < 0) | (share > 1)] = Rejection.BAD_SHARE
     rejection[bad_time] = Rejection.BAD_TIME
-    if not hashed:
+    if not hashed and source is None:
         rejection[(served == NO_ARM) & (share != 0)] = Rejection.NO_ARM
-    rejection[user == 0] = Rejection.NO_USER
+    rejection[(user == 0) & (request == 0)] = Rejection.NO_USER
     rejection[served == _OTHER_ARM] = Rejection.OTHER_ARM
     if (kept := select(fields.where, fields.exclude, columns)) is not None:
         rejection[~kept] = Rejection.FILTERED
 
     values, denominators = {}, {}
     for name, metric in contract.metrics.items():
-        values[name], denominator = _measure(metric, columns)
+        if metric.source == source:
+            values[name], denominator = measure(metric, columns)
+        else:
+            values[name] = np.full(size, UNMEASURED)
+            denominator = np.zeros(size) if metric.denominator else None
         if denominator is not None:
             denominators[name] = denominator
-    label_fields = [*contract.slices.fields, *([fields.host] if fields.host else [])]
+    scorers = [metric.scorer for metric in contract.metrics.values()]
+    label_fields = filter(None, [*contract.slices.fields, contract.events.host, *scorers])
     return Events(
         rejection=rejection,
+        source=np.full(size, [None, *contract.sources].index(source), np.int8),
         time=np.where(np.isinf(time), np.nan, time),
         user=user,
         id=_keys(ids, size),
+        request=request if contract.sources else None,
         served=np.maximum(served, NO_ARM),
         share=np.round(share, 6),
         partition=np.full(size, partition, np.int32),
@@ -115,7 +129,8 @@ def _arms(fields: Fields, run: Run, columns: Columns) -> Codes:
     return map_labels(column, lambda label: arms.get(label, _OTHER_ARM), NO_ARM).astype(np.int8)
 
 
-def _measure(metric: Metric, columns: Columns) -> tuple[Floats, Floats | None]:
+def measure(metric: Metric, columns: Columns) -> tuple[Floats, Floats | None]:
+    """Each row's value of a metric, and for a ratio its denominator."""
     if metric.when:
         values = evaluate(metric.when, columns.get(metric.field), columns.size)
     else:

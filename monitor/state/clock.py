@@ -1,5 +1,6 @@
 """When a stream of events began and ended, unmoved by a few wild clocks."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from monitor.arrays import Floats
 
 _WITNESSES = 16  # An extreme time is believed once so many events lie near it or beyond.
 _NEAR = 300.0
+_SPARSE = 50  # In a sparse log, a gap of this many short ones is still ordinary.
 
 
 class Clock:
@@ -34,7 +36,12 @@ class Clock:
 
 
 def _believed(greatest: list[float]) -> float:
+    """From a time that enough others vouch for, go on while no gap is out of the ordinary."""
     if not greatest:
         return -np.inf
-    witness = greatest[0 if len(greatest) == _WITNESSES else (len(greatest) - 1) // 2]
-    return max(time for time in greatest if time <= witness + _NEAR)
+    gaps = [later - earlier for earlier, later in pairwise(greatest)]
+    ordinary = max(_NEAR, _SPARSE * sorted(gaps)[len(gaps) // 4]) if gaps else 0.0
+    at = 0 if len(greatest) == _WITNESSES else len(gaps) // 2
+    while at < len(gaps) and gaps[at] <= ordinary:
+        at += 1
+    return greatest[at]

@@ -1,5 +1,7 @@
 """A set of users with their stages and metrics: the whole experiment, or one slice of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +51,8 @@ class Cohort:
                 )
             if metric.method == "exact" and metric.bounds and not sliced:
                 self.firsts[key] = Firsts(shelf, place, metric.bounds)
-            if plan.staged and metric.better == "lower" and metric.margin and not metric.per_user:
+            timely = not (metric.per_user or metric.joined)
+            if plan.staged and timely and metric.better == "lower" and metric.margin:
                 watched[key] = (stored, 2 if metric.kind in ("ratio", "quantile") else 1)
         self.calm = None if sliced else Calm(shelf, watched)
         for share in self._facts["shares"]:
@@ -88,6 +91,14 @@ class Cohort:
                 for quantiles in self.quantiles.values():
                     quantiles.redraw(self.stages)
             visits = visits[cut:]
+
+    @contextmanager
+    def amending(self, rows: Rows, stages: set[Stage], keys: list[str]) -> Iterator[None]:
+        """Keep these metrics' summaries current while these users' totals change."""
+        ledgers = [self.totals[key] for key in keys if not self.totals[key].stale]
+        self._account(rows, -1, stages, ledgers, census=False)
+        yield
+        self._account(rows, 1, stages, ledgers, census=False)
 
     def refresh(self) -> None:
         """Make the summaries fit to be read."""
@@ -159,7 +170,8 @@ class Cohort:
         self._stale |= stage.end < end  # The first times seen turned out to be wild.
         for key, totals in self.totals.items():
             totals.age(stage, stage.end - end if stage.end > end else 0.0)
-            totals.add(stage, step, visits.row, visits.readings[key])
+            if not totals.metric.joined:
+                totals.add(stage, step, visits.row, visits.readings[key])
         for ledgers in (self.quantiles, self.firsts):
             for key, ledger in ledgers.items():
                 ledger.add(stage, step, visits.row, visits.readings[key][0])

@@ -49,8 +49,11 @@ class Failures:
         """Note failing events that have arrived but cannot be counted yet."""
         self._facts["foreseen"] = max(self._facts["foreseen"], self._facts["count"] + waiting)
 
-    def add(self, events: Events, rows: Rows) -> None:
-        self._facts["count"] += len(rows)
+    def tally(self, count: int) -> None:
+        self._facts["count"] += count
+
+    def offer(self, events: Events, rows: Rows) -> None:
+        """Give these failing events their chance of a place in the sample."""
         partitions, positions = events.partition.take(rows), events.position.take(rows)
         places = (partitions.astype(np.int64) << 48) + positions + 1
         ids = events.id.take(rows)

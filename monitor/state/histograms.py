@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from monitor.arrays import Codes, Floats, Keys, Rows, scramble
 from monitor.contract import Metric
 from monitor.state.index import Index
-from monitor.state.stage import Stage, Step
+from monitor.state.stage import Stage
 from monitor.state.table import Shelf, Table
 
 CAPPED, PLAIN, UPSET = range(3)  # Layers: declared weights, per request, declared outside calm.
 
 _SMALLEST = 1e-12  # Sizes below it share the bin of zero.
+
+
+class Change(NamedTuple):
+    """The distinct users who are changing, and where they sat before."""
+
+    rows: Rows
+    seats_before: Codes
 
 
 class Bins:
@@ -90,11 +98,13 @@ class StageHistogram:
         rows = self._entries["row"].take(entries).astype(np.intp)
         self._move(entries, keys, self._seats(rows), self._weights(rows), 1)
 
-    def add(self, step: Step, keys: Keys, rows: Rows, bins: Rows) -> None:
+    def add(self, step: Change, keys: Keys, rows: Rows, bins: Rows, sign: int) -> None:
+        """Add values, or with `sign` -1 take them back. Also moves users whose arm has changed."""
         counts, before = self.users["count"], self._weights(step.rows)
-        had_entries = counts.take(step.rows) > 0
+        had_entries = self.users["newest"].take(step.rows) > 0
         self.users.mark(step.rows)
-        np.add.at(counts, rows, np.uint32(1))
+        count = np.add.at if sign > 0 else np.subtract.at
+        count(counts, rows, np.uint32(1))
         seats, after = self._seats(step.rows), self._weights(step.rows)
         moved = np.flatnonzero(had_entries & ((after != before) | (seats != step.seats_before)))
         if len(moved):
@@ -104,10 +114,10 @@ class StageHistogram:
             self._move(entries, keys, seats.take(owners), after.take(owners), 1)
 
         entries = self._find(rows, bins)
-        np.add.at(self._entries["count"], entries, np.uint32(1))
+        count(self._entries["count"], entries, np.uint32(1))
         place = (bins, self._seats(rows), keys.take(rows))
-        self._pour(PLAIN, *place, np.ones(len(rows)))
-        self._pour(CAPPED, *place, self._weights(rows))
+        self._pour(PLAIN, *place, np.full(len(rows), float(sign)))
+        self._pour(CAPPED, *place, sign * self._weights(rows))
 
     def set_aside(self, keys: Keys, rows: Rows, bins: Rows, sign: int) -> None:
         entries = self._find(rows, bins)

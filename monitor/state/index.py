@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.arrays import Keys, Mask, Rows
+from monitor.arrays import Keys, Rows
 from monitor.state.table import Table
 
 
@@ -46,18 +46,19 @@ class Index:
             probe = (probe.take(missed) + _stride(keys)) & wrap
         return rows, np.concatenate(firsts)
 
-    def contains(self, keys: Keys) -> Mask:
-        known = np.zeros(len(keys), np.bool_)
+    def find(self, keys: Keys) -> Rows:
+        """Each key's row, or -1."""
+        rows = np.full(len(keys), -1)
         wrap = len(self._slots) - 1
         waiting, probe = np.arange(len(keys) if len(self) else 0), _start(keys, wrap)
         while len(waiting):
-            found = self._slots.take(probe)
-            same = (self.table["key"].take(found - 1) == keys) & (found > 0)
-            known[waiting[same]] = True
-            missed = np.flatnonzero(~same & (found > 0))
+            found = self._slots.take(probe) - 1
+            same = (self.table["key"].take(found) == keys) & (found >= 0)
+            rows[waiting[same]] = found[same]
+            missed = np.flatnonzero(~same & (found >= 0))
             waiting, keys = waiting.take(missed), keys.take(missed)
             probe = (probe.take(missed) + _stride(keys)) & wrap
-        return known
+        return rows
 
     def clear(self) -> None:
         self.table.clear()

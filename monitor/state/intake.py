@@ -11,7 +11,7 @@ from monitor.events.batch import Events, Rejection
 from monitor.events.text import read_identities
 from monitor.state.clock import Clock
 from monitor.state.index import Index
-from monitor.state.repeats import Repeats
+from monitor.state.recent_ids import RecentIds
 from monitor.state.shares import Shares
 from monitor.state.table import Shelf
 from monitor.state.visits import Visits
@@ -41,7 +41,7 @@ class Intake:
         self._users = users
         self._splitter = contract.assignment.splitter(contract.salt(run.id))
         self._per_request = contract.assignment.scheme == "per_request"
-        self._repeats = Repeats(shelf, contract.events.remember_ids)
+        self._repeats = RecentIds(shelf, "repeats", contract.events.remember_ids)
         self.shares = Shares(shelf, contract, run)
         self._facts = shelf.facts("intake", rejected={}, shares=[0.0], opened_at=np.inf)
         self.rolled_back = Clock(shelf.facts("intake/rolled_back"))  # Of share 0 after a start.
@@ -56,9 +56,12 @@ class Intake:
         if count:
             self._facts["rejected"][reason] = self._facts["rejected"].get(reason, 0) + count
 
+    def count_rejections(self, rejection: Codes) -> None:
+        for reason, count in enumerate(np.bincount(rejection)[1:].tolist(), 1):
+            self.reject(Rejection(reason).label, count)
+
     def admit(self, events: Events) -> Admitted:
-        rejection = events.rejection.copy()
-        self._drop_repeats(events, rejection)
+        rejection = drop_repeats(events, self._repeats)
         shares, settled = self.shares.known(events.share, events.time)
         foreign = self.shares.of_last_run(events.share, events.time)
         rejection[foreign & _STILL_A_WITNESS[rejection]] = Rejection.OUTSIDE_ROLLOUT
@@ -88,8 +91,7 @@ class Intake:
             rejection[np.arange(len(events))[at][outside]] = Rejection.OUTSIDE_ROLLOUT
             visits, at = visits.where(~outside), _kept(rejection)
 
-        for reason, count in enumerate(np.bincount(rejection)[1:].tolist(), 1):
-            self.reject(Rejection(reason).label, count)
+        self.count_rejections(rejection)
         return Admitted(visits, at, by_canary, np.unique(shares[guessed]).tolist())
 
     def count_by_canary(self, events: Events) -> int:
@@ -103,11 +105,6 @@ class Intake:
         ids = events.id[(served == CANARY) & (shares != 0) & _STILL_A_WITNESS[events.rejection]]
         named = np.unique(ids[ids > 0])
         return int(np.count_nonzero(ids == 0) + np.count_nonzero(~self._repeats.knows(named)))
-
-    def _drop_repeats(self, events: Events, rejection: Codes) -> None:
-        countable = (rejection == Rejection.NONE) | (rejection == Rejection.NO_USER)
-        named = np.flatnonzero(countable & (events.id > 0))
-        rejection[named[~self._repeats.admit(events.id.take(named))]] = Rejection.DUPLICATE
 
     def _bound_shares(self, shares: Floats, rejection: Codes) -> None:
         known = self._facts["shares"]
@@ -139,6 +136,15 @@ class Intake:
         assert events.user_text is not None
         users = read_identities(events.user_text.take(at)).to_numpy(zero_copy_only=False)
         return np.array(self._splitter.buckets(users.tolist()), np.float64)
+
+
+def drop_repeats(events: Events, seen: RecentIds) -> Codes:
+    """The events' rejections, with repeats marked."""
+    rejection = events.rejection.copy()
+    countable = (rejection == Rejection.NONE) | (rejection == Rejection.NO_USER)
+    named = np.flatnonzero(countable & (events.id > 0))
+    rejection[named[~seen.admit(events.id.take(named))]] = Rejection.DUPLICATE
+    return rejection
 
 
 def _kept(rejection: Codes) -> Rows | slice:

@@ -6,8 +6,8 @@ import numpy as np
 
 from monitor.arrays import CANARY, CONTROL, Codes, Floats, Rows
 from monitor.contract import Metric
-from monitor.state.histograms import CAPPED, Bins, StageHistogram
-from monitor.state.index import Index
+from monitor.state.histograms import CAPPED, Bins, Change, StageHistogram
+from monitor.state.index import Index, distinct
 from monitor.state.stage import Stage, Step
 from monitor.state.table import Shelf
 from monitor.stats.quantile import Distribution, tail_moments
@@ -39,10 +39,18 @@ class Quantiles:
 
     def add(self, stage: Stage, step: Step, rows: Rows, values: Floats) -> None:
         known = np.isfinite(values)
-        bins = self._bins.add(values[known])
+        self._add(stage, Change(step.rows, step.seats_before), rows[known], values[known], 1)
+
+    def amend(self, stage: Stage, rows: Rows, values: Floats, sign: int) -> None:
+        """Add known values that were matched to an exposure, or with `sign` -1 take them back."""
+        users = distinct(rows)
+        self._add(stage, Change(users, stage.cells["seat"].take(users)), rows, values, sign)
+
+    def _add(self, stage: Stage, change: Change, rows: Rows, values: Floats, sign: int) -> None:
+        bins = self._bins.add(values)
         for histogram in self._stages.values():
             histogram.reserve(len(self._bins))
-        self._stages[stage.name].add(step, self._users.table["key"], rows[known], bins)
+        self._stages[stage.name].add(change, self._users.table["key"], rows, bins, sign)
 
     def set_aside(self, stage: Stage, rows: Rows, values: Floats, sign: int) -> None:
         keys = self._users.table["key"]

@@ -1,20 +1,21 @@
 """Everything that is known of one run."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Floats, Mask, Rows
+from monitor.arrays import Floats, Mask, Rows
 from monitor.contract import Contract, Run
-from monitor.events.batch import Events
+from monitor.events.batch import UNMEASURED, Events
 from monitor.events.text import read_keys
 from monitor.state.cohort import Cohort, stored_names
 from monitor.state.failures import Failures
 from monitor.state.hosts import Hosts
 from monitor.state.intake import Admitted, Intake
+from monitor.state.join import Join
 from monitor.state.slices import Slices
 from monitor.state.table import Shelf
+from monitor.state.values import Values
 from monitor.state.visits import Readings, Visits
 
 # Events are folded this many at a time: enough to spread NumPy's overhead, and few enough to
@@ -22,35 +23,36 @@ from monitor.state.visits import Readings, Visits
 _STEP = 1 << 15
 
 
-class Gaps(NamedTuple):
-    """Of one metric in one arm: events that should have had a value, and those that had none."""
-
-    expected: int
-    missing: int  # The unreadable included.
-    unreadable: int
-
-
 class RunState:
-    def __init__(self, shelf: Shelf, contract: Contract, run: Run) -> None:
+    def __init__(self, shelf: Shelf, contract: Contract, run: Run, *, merged: bool) -> None:
         self.contract = contract
         self.cohort = Cohort(shelf, "all", contract, sliced=False)
         self.intake = Intake(shelf, contract, run, self.cohort.users)
         self.slices = Slices(shelf, contract)
         self.hosts = Hosts(shelf, contract) if contract.events.host else None
-        self._stored = stored_names(contract)
-        ids = contract.events.id not in contract.events.user
-        self.failures = {
-            key: Failures(shelf, f"failures/{stored}", contract.metrics[key], ids=ids)
-            for key, stored in self._stored.items()
-            if Failures.defined(contract.metrics[key])
-        }
+        self.values: dict[str, Values] = {}
+        self.failures: dict[str, Failures] = {}
+        for key, stored in stored_names(contract).items():
+            metric = contract.metrics[key]
+            self.values[key] = Values(shelf, f"values/{stored}", metric)
+            if Failures.defined(metric):
+                fields = contract.sources[metric.source] if metric.source else contract.events
+                ids = fields.id not in fields.user
+                self.failures[key] = Failures(shelf, f"failures/{stored}", metric, ids=ids)
+        self.join = None
+        if any(metric.joined or metric.delay for metric in contract.metrics.values()):
+            self.join = Join(
+                shelf,
+                contract,
+                cohort=self.cohort,
+                intake=self.intake,
+                values=self.values,
+                failures=self.failures,
+                merged=merged,
+            )
         self.facts = shelf.facts("run", history_events=0, cost=0.0, costed=0, fields=[])
-        self._gaps = shelf.facts("gaps", **{s: [[0] * 3, [0] * 3] for s in self._stored.values()})
         self._waiting: list[Events] = []
         self._waiting_events = 0
-
-    def gaps(self, metric: str, arm: int) -> Gaps:
-        return Gaps(*self._gaps[self._stored[metric]][arm])
 
     def add(self, events: Events) -> None:
         self._waiting.append(events)
@@ -69,13 +71,17 @@ class RunState:
         """Count all that was added, and make the summaries fit to be read."""
         self.flush()
         self.cohort.refresh()
+        if self.join:
+            self.join.close_windows()
+            self.cohort.refresh()
         for slice in self.slices:
             slice.cohort.refresh()
 
     def forewarn(self, events: Events) -> bool:
         passed = False
         for key, failures in self.failures.items():
-            if (most := self.contract.metrics[key].max_events) is None:
+            metric = self.contract.metrics[key]
+            if (most := metric.max_events) is None or metric.source:
                 continue
             if (failing := failures.failing(events.values[key])).any():
                 self.flush()
@@ -84,26 +90,35 @@ class RunState:
         return passed
 
     def _fold(self, events: Events) -> None:
+        if self.join and events.source.any():
+            self._fold_exposures(events[events.source == 0])
+            self.join.add_outcomes(events)
+        else:
+            self._fold_exposures(events)
+
+    def _fold_exposures(self, events: Events) -> None:
         admitted = self.intake.admit(events)
         self._note_canary(events, admitted.by_canary)
         live = admitted.visits.share > 0
         self.facts["history_events"] += len(live) - int(np.count_nonzero(live))
-        readings = {key: self._readings(key, events, admitted, live) for key in self._stored}
+        readings = {key: self._readings(key, events, admitted, live) for key in self.values}
         visits = replace(admitted.visits, readings=readings)
         for share in admitted.guessed_shares:
             if share:
                 self.cohort.guessed(share)
         self.cohort.add(visits)
-        if events.labels:
+        if self.join:
+            self.join.add_exposures(events[admitted.at], visits)
+        if self.contract.slices.fields or self.hosts is not None:
             compared = live & (visits.share < 1)
-            self._break_down(
-                events, np.arange(len(events))[admitted.at][compared], visits.where(compared)
-            )
+            at = np.arange(len(events))[admitted.at][compared]
+            self._break_down(events, at, visits.where(compared))
 
     def _note_canary(self, events: Events, by_canary: Mask) -> None:
         for key, failures in self.failures.items():
             if len(rows := np.flatnonzero(by_canary & failures.failing(events.values[key]))):
-                failures.add(events, rows)
+                failures.tally(len(rows))
+                failures.offer(events, rows)
         if events.cost is not None:
             costs = events.cost[by_canary & np.isfinite(events.cost)]
             self.facts["cost"] += float(costs.sum())
@@ -111,20 +126,14 @@ class RunState:
 
     def _readings(self, key: str, events: Events, admitted: Admitted, live: Mask) -> Readings:
         metric, values = self.contract.metrics[key], events.values[key][admitted.at]
-        gaps, arms = self._gaps[self._stored[key]], admitted.visits.arm
-        kinds, known = [live], np.isfinite(values)
-        if not known.all():
-            absent = ~known & ~np.isneginf(values)
-            kinds = [live & (known | absent), live & absent, live & np.isposinf(values)]
-            values = np.where(
-                absent, np.nan if metric.missing == "skip" else metric.missing, values
-            )
-            if metric.per_user:  # Whoever was exposed counts, with 0 for what they did not do.
-                values = np.where(np.isfinite(values), values, 0.0)
-        for kind, mask in enumerate(kinds):
-            in_canary = int(np.count_nonzero(mask & (arms == CANARY)))
-            gaps[CANARY][kind] += in_canary
-            gaps[CONTROL][kind] += int(np.count_nonzero(mask)) - in_canary
+        if metric.joined:
+            values = np.full(len(values), UNMEASURED)
+        else:
+            at, versions = slice(None) if live.all() else live, None
+            if metric.scorer:
+                versions = self.values[key].versions(events.labels[metric.scorer])[admitted.at][at]
+            self.values[key].count(values[at], admitted.visits.arm[at], versions)
+            values = self.values[key].filled(values)
         denominators: list[Floats] = []
         if key in events.denominators:
             denominators.append(events.denominators[key][admitted.at])

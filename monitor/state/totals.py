@@ -56,7 +56,8 @@ class Totals:
         self._cells: dict[str, Table] = {}
         self._upset: dict[str, Table] = {}
         self.history = History(shelf, f"{name}/history")
-        self.facts = shelf.facts(name, values=0, zeros=0, negatives=0, any_missing=False)
+        self._sampled = metric.joined and not metric.per_user
+        self.facts = shelf.facts(name, values=0, zeros=0, negatives=0, any_missing=self._sampled)
         self.sums: tuple[Sums, Sums] = ({}, {})
         self.stale = False  # The summaries must be rebuilt before they are read.
         self._pivots = [0.0, 0.0]
@@ -96,16 +97,32 @@ class Totals:
             picked = np.flatnonzero(known)
             rows, fades = rows.take(picked), fades.take(picked, axis=1)
             readings = tuple(part.take(picked) for part in readings)
-        self.facts["values"] += len(rows)
-        self.facts["zeros"] += int(np.count_nonzero(readings[0] == 0))
-        self.facts["negatives"] += int(np.count_nonzero(readings[0] < 0))
-
+        self._classify(readings[0], 1)
         for part, amounts in self._amounts(readings):
             np.add.at(cells[part], rows, np.uint32(1) if amounts is None else amounts)
             for memory in range(len(MEMORIES) * self.plan.recent):
                 column = cells[f"{part}{memory}"]
                 column[step.rows] = column.take(step.rows) * step.user_fades[memory]
                 np.add.at(column, rows, fades[memory] * (1 if amounts is None else amounts))
+
+    def amend(self, stage: Stage, rows: Rows, readings: Readings, sign: int) -> None:
+        """Add known values that were matched to an exposure, or with `sign` -1 take them back."""
+        cells = self._cells[stage.name]
+        cells.mark(rows)
+        self._classify(readings[0], sign)
+        for part, amounts in self._amounts(readings):
+            if amounts is not None:
+                np.add.at(cells[part], rows, sign * amounts)
+            elif self.metric.window is None:
+                (np.add.at if sign > 0 else np.subtract.at)(cells[part], rows, np.uint32(1))
+
+    def closed(self, stage: Stage, rows: Rows) -> Mask:
+        """In a metric with a window, a user's count is 1 once that has closed and 0 before."""
+        return np.array(self._cells[stage.name]["count"].take(rows), np.bool_)
+
+    def close(self, stage: Stage, rows: Rows, closed: Mask) -> None:
+        self._cells[stage.name].mark(rows)
+        self._cells[stage.name]["count"][rows] = closed
 
     def set_aside(self, stage: Stage, rows: Rows, readings: Readings, sign: int) -> None:
         """Leave events out of the stage's calm view, or with `sign` -1 take them back in."""
@@ -158,6 +175,11 @@ class Totals:
             f"{name}/upset", **dict.fromkeys(self._parts, np.float64)
         )
 
+    def _classify(self, values: Floats, sign: int) -> None:
+        self.facts["values"] += sign * len(values)
+        self.facts["zeros"] += sign * int(np.count_nonzero(values == 0))
+        self.facts["negatives"] += sign * int(np.count_nonzero(values < 0))
+
     def _amounts(self, readings: Readings) -> list[tuple[str, Floats | None]]:
         """What each event adds to each part of a cell. None stands for 1."""
         summed = readings[1:] if self.metric.kind == "quantile" else readings
@@ -184,7 +206,7 @@ class Totals:
                 self._add_missing(absent[0], side, seats, counts)
             if self.metric.per_user:
                 counts = bases = np.minimum(counts, 1.0)
-                totals = np.minimum(totals, 1.0) if self.metric.per_user == "any" else totals
+                totals = counts * (totals if self.metric.per_user == "sum" else totals.clip(0, 1))
             excess = totals - pivot * bases if pivot else totals
             if stage.compared:
                 weights = self._weights(counts, past) * stage.weight(side.arm)
@@ -234,6 +256,8 @@ class Totals:
 
     def _add_missing(self, terms: Floats, side: Side, seats: Seats, counts: Floats) -> None:
         missing = self._cells[seats.stage.name]["missing"].take(side.rows)
+        if self._sampled:  # An exposure that no outcome came for, whether by design or by failure.
+            missing = np.maximum(seats.stage.cells["events"].take(side.rows) - counts, 0)
         if seats.seated is not None:
             missing = missing * seats.seated
         weights = capped(counts + missing, self.plan.share_cap) * seats.stage.weight(side.arm)

@@ -39,9 +39,9 @@ class Weightings:
             sticky=sticky,
             cap=metric.weight_cap if sticky else math.inf,
             share_cap=_SHARE_CAP if sticky else math.inf,
-            history=sticky and plain and by_event and not sliced,
+            history=sticky and plain and by_event and not sliced and not metric.joined,
             staged=guarded or (not sliced and metric.role == "primary"),
-            recent=guarded and by_event,
+            recent=guarded and by_event and not metric.joined,
             sharpened=guarded and by_event and sticky and plain and metric.margin is not None,
         )
 

@@ -14,7 +14,10 @@ from monitor.stats.families import Family
 from monitor.stats.summary import Moments
 
 _USERS_TO_TRUST = 20  # An arm of this many users trusts its own dispersion by half.
-_FEW_USERS = 3  # Real tails are heavier than any family's, which matters most for a handful.
+_FEW_USERS = 2  # Real tails are heavier than any family's, which matters most for a handful.
+# A count of rare events jumps over a boundary, by a third of an event on average (Siegmund 1985),
+# where a Gaussian mean only touches it. Most of that can be given back at the same error rate.
+_OVERSHOOT = 0.3
 _ROOM_BELOW = 0.5  # The most dispersion that unseen small values can add to positive ones.
 
 
@@ -26,9 +29,13 @@ class MeanArm:
     freedom: float  # Degrees of freedom of the dispersion.
 
     def bound(self, side: int, z: float) -> float:
-        return self.family.bound(
-            self.estimate, self.sizes[side > 0], _student(z, self.freedom), side
-        )
+        mean, size = self.estimate, self.sizes[side > 0]
+        if self.family in (Family.RATE, Family.SPARSE):
+            rare = min(mean, 1 - mean) if self.family is Family.RATE else mean
+            tail = 1 if rare == mean else -1
+            if side == -tail and rare * size >= 1:
+                mean += tail * _OVERSHOOT / size
+        return self.family.bound(mean, size, _student(z, self.freedom), side)
 
 
 def compare_means(family: Family, control: Moments, canary: Moments) -> Comparison:

@@ -3,7 +3,7 @@ import numpy as np
 from monitor.arrays import scramble
 from monitor.state.clock import Clock
 from monitor.state.index import Index
-from monitor.state.repeats import Repeats
+from monitor.state.recent_ids import RecentIds
 from monitor.state.table import Shelf
 
 
@@ -15,7 +15,7 @@ def test_an_index_agrees_with_a_dictionary():
     rng, index, known = np.random.default_rng(1), Index(Shelf().table("t")), {}
     for size in (0, 1, 10, 5000, 3, 40_000):
         batch = keys(rng.integers(0, 30_000, size))
-        assert index.contains(batch).tolist() == [key in known for key in batch.tolist()]
+        assert index.find(batch).tolist() == [known.get(key, -1) for key in batch.tolist()]
         earliest = {key: at for at, key in reversed(list(enumerate(batch.tolist())))}
         expected = sorted(at for key, at in earliest.items() if key not in known)
         rows, firsts = index.add(batch)
@@ -42,7 +42,7 @@ def test_changes_hold_only_the_rows_that_changed_and_restore_the_whole():
 def test_ids_are_remembered_for_one_to_two_windows_however_they_are_batched():
     ids = keys([*range(25), 24, 15, 9])
     for size in (1, 7, 100):
-        repeats = Repeats(Shelf(), remember=10)
+        repeats = RecentIds(Shelf(), "ids", remember=10)
         new = np.concatenate([repeats.admit(ids[at : at + size]) for at in range(0, 28, size)])
         assert new.tolist() == [True] * 25 + [False, False, True]
 

@@ -1,0 +1,67 @@
+"""`[paired]`: how the results of an offline evaluation are read and compared."""
+
+from typing import Literal
+
+from monitor.contract.condition import Filter
+from monitor.contract.values import Label, Names, Section
+
+MAX_ITERATIONS = 1_000_000
+MAX_REPEATS = 10_000
+
+Policy = Literal["block", "fail", "set_apart"]
+Method = Literal["robust", "percentile", "nested", "sequence", "mcnemar", "mcnemar_chi2", "fixed"]
+
+
+class Invalid(Section, frozen=True, kw_only=True):
+    """What each way of having no score means: no verdict, the worst score, or one pair fewer."""
+
+    timeout: Policy = "block"
+    parse_failure: Policy = "block"
+    refusal: Policy = "block"
+    scorer_error: Policy = "block"
+    other: Policy = "block"  # A status that is neither of these nor known to be valid.
+    unreadable: Policy = "block"
+    blank: Policy = "block"
+    absent: Policy = "block"  # No row at all.
+
+
+class Paired(Section, frozen=True, kw_only=True):
+    """Where things are in the results, what was planned, and which method decides."""
+
+    baseline: Label | None = None
+    candidate: Label | None = None
+    system: str | None = None
+    item: Names = Names(["item"])  # Several columns make one key.
+    repeat: str | None = None
+    cluster: Names = Names()
+    strata: Names = Names()
+    weight: str | None = None
+    status: str | None = None
+    scorer: str | None = None
+    attempt: str | None = None
+    show: Names = Names()
+    where: Filter | None = None
+    exclude: Filter | None = None
+
+    repeats: int = 1  # The least that every item was to have.
+    valid: tuple[Label, ...] = ()  # More statuses under which a score counts.
+    invalid: Invalid = Invalid()
+    reruns: Literal["never", "after_invalid", "always"] = "never"
+    max_events_of: Literal["regressions", "failures"] = "regressions"
+
+    method: Method = "robust"
+    iterations: int = 10_000
+    seed: int = 0
+
+    dataset: str | None = None
+    confirmation: Label | None = None  # The version of a set that answers once.
+
+    def __post_init__(self) -> None:
+        if not 100 <= self.iterations <= MAX_ITERATIONS:
+            raise ValueError(f"iterations must be between 100 and {MAX_ITERATIONS:,}")
+        if not 1 <= self.repeats <= MAX_REPEATS:
+            raise ValueError(f"repeats must be between 1 and {MAX_REPEATS:,}")
+        if self.seed < 0:
+            raise ValueError("seed must be 0 or more")
+        if self.reruns != "never" and not self.attempt:
+            raise ValueError('reruns need the column that numbers them, as in attempt = "attempt"')
