@@ -18,7 +18,8 @@ from monitor.state.totals import Seats, Side, Totals
 from monitor.state.visits import Visits
 from monitor.state.weightings import Weightings
 
-_REBUILD_ROWS = 1 << 14
+# Users are summarised so many at a time: few enough for the cache, and for BLAS to use no threads.
+_BLOCK = 1 << 13
 _FIRST_REDRAW, _REDRAW_EVERY = 1 << 8, 1 << 17
 
 
@@ -184,14 +185,18 @@ class Cohort:
             for stage in self.stages:
                 stage.forget()
                 stage.watch(np.arange(stage.cells.size))
-        for start in range(0, len(self.users), _REBUILD_ROWS):
-            rows = np.arange(start, min(start + _REBUILD_ROWS, len(self.users)))
-            self._account(rows, 1, set(self.stages), ledgers, census=census)
+        self._account(np.arange(len(self.users)), 1, set(self.stages), ledgers, census=census)
 
     def _account(
         self, rows: Rows, sign: int, moving: set[Stage], ledgers: list[Totals], *, census: bool
     ) -> None:
         """Put these users into the summaries, or with `sign` -1 take them out."""
+        for start in range(0, len(rows), _BLOCK):
+            self._account_block(rows[start : start + _BLOCK], sign, moving, ledgers, census)
+
+    def _account_block(
+        self, rows: Rows, sign: int, moving: set[Stage], ledgers: list[Totals], census: bool
+    ) -> None:
         seats = np.array([stage.cells["seat"].take(rows) for stage in self.stages], ndmin=2)
         crossed: list[Rows] = []
         for arm in (CONTROL, CANARY):

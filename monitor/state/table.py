@@ -33,7 +33,7 @@ class Table:
     def reserve(self, rows: int) -> None:
         """Make rows up to `rows` readable and writable."""
         if rows > len(self._changed):
-            capacity = max(2 * len(self._changed), rows + rows // 2, 256)
+            capacity = max(3 * rows, 256)  # Rows that are never written cost nothing.
             self._changed = self._grown(self._changed, capacity)
             for name, column in self._columns.items():
                 self._columns[name] = self._grown(column, capacity)

@@ -270,7 +270,7 @@ def _products(terms: Floats, past: tuple[Floats, Floats] | None) -> Floats:
     terms[:, ONE] = 1.0
     if past is not None:
         np.multiply(terms[:, N], past[0], out=terms[:, H])
-    products: Floats = terms @ terms.transpose(0, 2, 1)
+    products: Floats = np.vecdot(terms[:, :, None], terms[:, None])
     products[:, ONE, ONE] = np.count_nonzero(terms[0, N])
     return products
 

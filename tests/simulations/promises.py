@@ -97,6 +97,33 @@ def per_request(outcome):
     return routed
 
 
+def logged_later(draw, values, delays, happened):
+    request = np.arange(values.size)
+    delays = np.where(happened, delays, np.nan)
+    return {"value": values, "delay": delays, "request": request, "event_id": request}
+
+
+def purchase(canary_delay):
+    """Three in ten exposures lead to a purchase within the hour. The effect is relative."""
+
+    def outcome(draw):
+        bought = draw.by_event(draw.rng.random) < 0.3 * (1 + draw.effect)
+        least, most = np.where(draw.canary[:, None], canary_delay, (0, 1200)).T
+        return logged_later(draw, np.ones(bought.size), draw.rng.uniform(least, most), bought)
+
+    return outcome
+
+
+def judged(draw):
+    """A judge scores a quarter of the requests, minutes later."""
+    sampled = draw.by_event(draw.rng.random) < 0.25
+    delays = draw.by_event(draw.rng.exponential, 200)
+    return logged_later(draw, durations(0.4, 0.4)(draw)["value"], delays, sampled)
+
+
+LATER = 'source = "later"\n[sources.later]\n'
+BOUGHT = guardrail("rate", "relative = 0.25", "higher", f'per_user = "any"\nwindow = "1h"\n{LATER}')
+SHOPPERS = Crowd(9000, shares=(0.2,))
 PEOPLE = Crowd(3000, 4, shares=(0.2,))
 SLOWER = guardrail("mean", "relative = 0.2")
 P95 = guardrail("quantile", "relative = 0.6", more="quantile = 0.95")
@@ -144,7 +171,7 @@ PROMISES = {
         gross=1.0,
         harmless=0.35,
     ),
-    "five-metrics": Promise(PEOPLE, five_metrics, FIVE, 0.2, 0.6),
+    "five-metrics": Promise(PEOPLE.scaled(1.5), five_metrics, FIVE, 0.2, 0.6),
     "ramp-with-drift": Promise(
         replace(PEOPLE, shares=RAMP, drift=1.5), durations(), SLOWER, 0.2, 0.6
     ),
@@ -162,13 +189,13 @@ PROMISES = {
         replace(PEOPLE, history=True), failures(0.08), guardrail("rate", "relative = 0.6"), 0.6, 2.0
     ),
     "very-unequal-users": Promise(
-        Crowd(800, 25, 2.2, shares=(0.25,)),
+        Crowd(1200, 25, 2.2, shares=(0.25,)),
         durations(0.9, 0.8),
         guardrail("mean", "relative = 0.8"),
         0.8,
         3.0,
     ),
-    "wider-but-no-slower": Promise(PEOPLE, wider_but_no_slower, SLOWER, 0.2, 0.6),
+    "wider-but-no-slower": Promise(PEOPLE, wider_but_no_slower, SLOWER, 0.2, 0.6, clear=-0.1),
     "narrower-but-no-slower": Promise(PEOPLE, narrower_but_no_slower, SLOWER, 0.2, 0.6),
     "shared-outage": Promise(PEOPLE.scaled(2), outage, SLOWER, 0.2, 1.0),
     "hosts": Promise(
@@ -220,6 +247,19 @@ PROMISES = {
         guardrail("quantile", "relative = 2.0", more="quantile = 0.95"),
         2.0,
         6.0,
+    ),
+    "delayed-outcomes": Promise(SHOPPERS, purchase((0, 1200)), BOUGHT, -0.25, -0.6),
+    "canary-only-delays": Promise(SHOPPERS, purchase((2400, 3500)), BOUGHT, -0.25, -0.6),
+    "canary-only-hurries": Promise(SHOPPERS, purchase((0, 60)), BOUGHT, -0.25, -0.6),
+    "delays-on-a-ramp": Promise(
+        replace(SHOPPERS, shares=RAMP, users=12_000), purchase((2400, 3500)), BOUGHT, -0.25, -0.6
+    ),
+    "sampled-scores": Promise(
+        PEOPLE,
+        judged,
+        guardrail("mean", "relative = 0.22", more=f'{LATER}request = "request"'),
+        0.22,
+        0.6,
     ),
     "exact": Promise(
         PEOPLE, coin(0.1), guardrail("rate", "absolute = 0.1", more='method = "exact"'), 0.1, 0.25

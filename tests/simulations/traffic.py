@@ -150,9 +150,16 @@ def cuts(events, looks, crowd, onset=0.0):
 
 
 def reports(contract, events, at):
-    experiment, start = Experiment(contract), 0
+    """Where events have a "delay", their value is logged that much later, in the source "later"."""
+    experiment, start = Experiment(contract, merged=True), 0
+    times = events["ts"]
     for cut in at:
         experiment.ingest({name: column[start:cut] for name, column in events.items()})
+        if "delay" in events:
+            logged = times + events["delay"]
+            due = (logged > (times[start - 1] if start else 0)) & (logged <= times[cut - 1])
+            later = {name: events[name][due] for name in ("user_id", "value", "request")}
+            experiment.ingest(later | {"ts": logged[due]}, "later")
         yield cut, experiment.look()
         start = cut
 
