@@ -1,4 +1,7 @@
-"""From producing an event to seeing it on /metrics, at half of the monitor's top rate."""
+"""From producing an event to seeing it on /metrics, at half of the monitor's top rate.
+
+It needs two otherwise idle cores: a monitor that gets under half of one falls ever further behind.
+"""
 
 import json
 import multiprocessing
@@ -104,6 +107,8 @@ def main() -> None:
             traffic.start()
             try:
                 delays = measure(monitor, Probe(broker, topic, monitor))
+            except AssertionError as error:
+                raise SystemExit(f"The monitor fell behind. Is the machine busy? {error}") from None
             finally:
                 traffic.kill()
     for name, seconds in delays.items():
