@@ -7,7 +7,7 @@ lines unnoticed, so any other block goes to Python's strict reader, which accoun
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from monitor.errors import InputError
 from monitor.sources.files.opening import MAX_LINE_CHARACTERS, blocks, line
-from monitor.sources.files.rows import Broken, Rows, find_columns, listed, plain
+from monitor.sources.files.rows import Broken, Rows, Wanted, find_columns, listed, plain
 
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
@@ -34,8 +34,9 @@ class Header:
     places: dict[str, int]  # Of the wanted fields.
 
 
-def read_header(text: TextIO, fields: Sequence[str], separators: str = SEPARATORS) -> Header:
-    """Read up to the first line that names two of `fields`, which must be the header."""
+def read_header(text: TextIO, wanted_fields: Wanted, separators: str = SEPARATORS) -> Header:
+    """Read up to the first line that names enough of the wanted fields to be the header."""
+    fields = wanted_fields.fields
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     wanted = {plain(field) for field in fields}
     likeliest: list[str] = []
@@ -43,14 +44,14 @@ def read_header(text: TextIO, fields: Sequence[str], separators: str = SEPARATOR
         written = line(text).removeprefix("\ufeff")
         for separator in separators:
             names = next(csv.reader([written], delimiter=separator, skipinitialspace=True), [])
-            if len(wanted.intersection(map(plain, names))) >= 2:
+            if len(wanted.intersection(map(plain, names))) >= wanted_fields.least:
                 return Header(number, separator, names, find_columns(fields, names))
             likeliest = max(likeliest, names, key=len)
     if not likeliest:
         raise InputError("the file is empty")
     raise InputError(
-        f"found no header with the contract's fields ({listed(fields)}). The fields seen are"
-        f" {listed(likeliest)}. Name the right ones under [events] and in each metric's `field`;"
+        f"found no header with {wanted_fields.whose} fields ({listed(fields)}). The fields seen are"
+        f" {listed(likeliest)}. Name the right ones {wanted_fields.named};"
         " or, if the line is split wrongly, give --separator"
     )
 

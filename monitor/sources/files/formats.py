@@ -10,7 +10,7 @@ from monitor.contract import Contract
 from monitor.sources.files import parquet
 from monitor.sources.files.delimited import SEPARATORS, read_delimited, read_header
 from monitor.sources.files.json_lines import read_json_lines
-from monitor.sources.files.rows import Rows
+from monitor.sources.files.rows import Rows, Wanted
 from monitor.sources.files.spelling import Dialect, Numbers
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -19,24 +19,30 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 def read_rows(
     stream: io.BufferedReader, path: Path, contract: Contract, dialect: Dialect
 ) -> Iterator[Rows]:
+    return read_fields(stream, path, Wanted(contract.fields, _numeric_fields(contract)), dialect)
+
+
+def read_fields(
+    stream: io.BufferedReader, path: Path, wanted: Wanted, dialect: Dialect
+) -> Iterator[Rows]:
     start = stream.peek()
     opening = start.decode(dialect.encoding, "ignore").lstrip("\ufeff \t\r\n")
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if start.startswith(parquet.SIGNATURE):
         if isinstance(stream.raw, io.FileIO) and stream.seekable():
-            yield from parquet.read_parquet(stream, contract.fields)
+            yield from parquet.read_parquet(stream, wanted.fields)
         else:  # Parquet is read from its end.
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
-                yield from parquet.read_parquet(copy, contract.fields)
+                yield from parquet.read_parquet(copy, wanted.fields)
     elif opening.startswith("{") or (suffixes & _JSON_SUFFIXES and ".csv" not in suffixes):
         # A line cut inside a character is one broken line, not a file in another encoding.
         text = io.TextIOWrapper(stream, dialect.encoding, "surrogateescape")
-        yield from read_json_lines(text, contract.fields)
+        yield from read_json_lines(text, wanted.fields)
     else:
         text = io.TextIOWrapper(stream, dialect.encoding)
-        header = read_header(text, contract.fields, dialect.separator or SEPARATORS)
-        numbers = Numbers(_numeric_fields(contract), dialect.decimal, header.separator)
+        header = read_header(text, wanted, dialect.separator or SEPARATORS)
+        numbers = Numbers(wanted.numeric, dialect.decimal, header.separator)
         yield from map(numbers.respell, read_delimited(text, header))
 
 

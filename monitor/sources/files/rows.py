@@ -33,6 +33,17 @@ class Rows:
     sparse: bool = False  # Whether later rows may have other fields.
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """The fields to read from a file, and how to tell someone who has named the wrong ones."""
+
+    fields: Sequence[str]
+    numeric: Sequence[str]
+    least: int = 2  # Of them in a line, for it to be the header.
+    whose: str = "the contract's"
+    named: str = "under [events] and in each metric's `field`"
+
+
 def plain(name: str) -> str:
     """A column's name, without what people vary.
 
