@@ -152,7 +152,7 @@ def cuts(events, looks, crowd, onset=0.0):
 def reports(contract, events, at):
     """Where events have a "delay", their value is logged that much later, in the source "later"."""
     experiment, start = Experiment(contract, merged=True), 0
-    times = events["ts"]
+    times = events.get("ts")
     for cut in at:
         experiment.ingest({name: column[start:cut] for name, column in events.items()})
         if "delay" in events:
