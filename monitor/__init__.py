@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from monitor.decide.report import Report
     from monitor.errors import InputError
     from monitor.experiment import Experiment
+    from monitor.paired import compare, judge
 
-__all__ = ["Contract", "Experiment", "InputError", "Report", "Run"]
+__all__ = ["Contract", "Experiment", "InputError", "Report", "Run", "compare", "judge"]
 
 _HOMES = {
     "Contract": "monitor.contract",
@@ -20,6 +21,8 @@ _HOMES = {
     "InputError": "monitor.errors",
     "Report": "monitor.decide.report",
     "Run": "monitor.contract",
+    "compare": "monitor.paired",
+    "judge": "monitor.paired",
 }
 
 

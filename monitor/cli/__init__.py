@@ -12,7 +12,20 @@ from typing import NoReturn
 
 import typer
 
-from monitor.cli import assign, calibrate, control, demo, exits, plan, replay, run, status, wait
+from monitor.cli import (
+    assign,
+    calibrate,
+    compare,
+    control,
+    demo,
+    exits,
+    judge,
+    plan,
+    replay,
+    run,
+    status,
+    wait,
+)
 from monitor.errors import InputError
 
 app = typer.Typer(
@@ -26,6 +39,8 @@ app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(plan.plan)
 app.command()(calibrate.calibrate)
+app.command()(compare.compare)
+app.command()(judge.judge)
 app.command()(run.run)
 app.command()(status.status)
 app.command()(wait.wait)

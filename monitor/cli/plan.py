@@ -1,26 +1,29 @@
 """`monitor plan`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from monitor.cli import plan_paired as paired
 from monitor.cli.options import (
     AsJson,
-    ContractFile,
     Dates,
     Decimal,
     Encoding,
     History,
     Jobs,
-    LogFiles,
     Seed,
     Separator,
 )
+from monitor.errors import InputError
 
 
 def plan(
-    contract: ContractFile,
-    files: LogFiles,
+    contract: Annotated[
+        Path | None, typer.Argument(metavar="CONTRACT", help="Its TOML file.")
+    ] = None,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="The log.")] = None,
     runs: Annotated[
         int, typer.Option(min=4, max=10_000, metavar="N", help="Rollouts to rehearse.")
     ] = 40,
@@ -32,16 +35,47 @@ def plan(
     separator: Separator = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    effect: paired.Effect = None,
+    items: paired.Items = None,
+    power: paired.Power = None,
+    discordance: paired.Discordance = None,
+    deviation: paired.Deviation = None,
+    cluster_size: paired.ClusterSize = None,
+    icc: paired.Icc = None,
+    repeats: paired.Repeats = None,
+    repeat_correlation: paired.RepeatCorrelation = None,
 ) -> None:
-    """Forecast a rollout from an earlier log.
+    """Forecast a rollout from an earlier log, or size a paired comparison.
 
     Gives the users and time that each stage will need, the harm that would be caught how soon, and
     a warning for any margin that this traffic can never prove. The log needs no arms.
 
+    With no log, gives the items that compare needs for an --effect, or the least effect that so
+    many --items can show.
+
     \b
     Example:
       monitor plan checkout.toml last-week.parquet
+      monitor plan --effect 0.05 --discordance 0.2
     """
+    design = {
+        "effect": effect,
+        "items": items,
+        "power": power,
+        "discordance": discordance,
+        "deviation": deviation,
+        "cluster_size": cluster_size,
+        "icc": icc,
+        "repeats": repeats,
+        "repeat_correlation": repeat_correlation,
+    }
+    design = {key: value for key, value in design.items() if value is not None}
+    if bool(design) == bool(files):
+        raise InputError("give a contract and a log, or else --effect or --items: see --help")
+    if not (contract and files):
+        paired.plan_paired(contract, as_json, design)
+        return
+
     import msgspec
 
     from monitor.cli.reading import rehearsing

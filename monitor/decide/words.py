@@ -53,6 +53,16 @@ def arms(metric: Metric, view: Comparison) -> str:
     return f"{canary} in the canary against {control} in the control{change}"
 
 
+def quantity(metric: Metric) -> str:
+    field = metric.field
+    return {
+        "rate": f"the rate of {field}",
+        "mean": f"the mean of {field}",
+        "ratio": f"the total {field} over the total {metric.denominator}",
+        "quantile": f"the p{100 * (metric.quantile or 0):g} of {field}",
+    }[metric.kind]
+
+
 def estimand(metric: Metric, cap: float) -> str:
     """What is estimated.
 
@@ -69,12 +79,7 @@ def estimand(metric: Metric, cap: float) -> str:
         return f"the share of users with any {field} {span}"
     if metric.per_user == "sum":
         return f"the total {field} per user {span}"
-    what = {
-        "rate": f"the rate of {field}",
-        "mean": f"the mean of {field}",
-        "ratio": f"the total {field} over the total {metric.denominator}",
-        "quantile": f"the p{100 * (metric.quantile or 0):g} of {field}",
-    }[metric.kind]
+    what = quantity(metric)
     if metric.method == "exact":
         return f"{what} in each user's first event of the stage"
     if math.isinf(cap):

@@ -19,7 +19,7 @@ from monitor.render.gauge import WIDTH, gauge
 from monitor.stats.interval import Interval
 
 COLOURS = {"stop": "red", "continue": "yellow", "advance": "cyan", "promote": "green"}
-_STATUS_COLOURS = {
+STATUS_COLOURS = {
     **dict.fromkeys(("breached", "lost", "worse"), "red"),
     **dict.fromkeys(("safe", "proven", "better"), "green"),
 }
@@ -106,7 +106,7 @@ def metrics(report: Report) -> Table:
     drawn = table("Metric", "Control", "Canary", "Effect, bounds", "Margin")
     drawn.add_column("better│   worse", width=WIDTH, no_wrap=True)
     for name, metric in report.metrics.items():
-        colour = _STATUS_COLOURS.get(metric.status, "yellow")
+        colour = STATUS_COLOURS.get(metric.status, "yellow")
         effect, margin, spell = _scale(metric)
         sign = 1 if metric.better == "lower" else -1
         drawn.add_row(

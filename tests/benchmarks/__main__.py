@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 
-NAMES = ("library", "looks", "replay", "kafka", "latency", "assign", "calibrate")
+NAMES = ("library", "looks", "replay", "kafka", "latency", "assign", "calibrate", "compare")
 
 
 def main() -> None:

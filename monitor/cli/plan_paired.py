@@ -1,0 +1,44 @@
+"""The form of `monitor plan` that sizes an offline comparison."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from monitor.cli import answering
+from monitor.errors import InputError
+
+Effect = Annotated[float | None, Option(metavar="GAIN", help="Paired: the true gain, as in 0.05.")]
+Items = Annotated[int | None, Option(metavar="N", help="Paired: the items that there are.")]
+Power = Annotated[float | None, Option(metavar="P", help="Paired: by default, 0.8.")]
+Discordance = Annotated[
+    float | None, Option(metavar="SHARE", help="Of pairs whose 0/1 scores disagree.")
+]
+Deviation = Annotated[
+    float | None, Option(metavar="SD", help="For other scores: of one pair's difference.")
+]
+ClusterSize = Annotated[float | None, Option(metavar="N", help="Items in a cluster.")]
+Icc = Annotated[
+    float | None, Option(metavar="R", help="The differences' correlation in a cluster.")
+]
+Repeats = Annotated[int | None, Option(metavar="N", help="Runs of each item.")]
+RepeatCorrelation = Annotated[
+    float | None, Option(metavar="R", help="The differences' correlation in an item.")
+]
+
+
+def plan_paired(contract: Path | None, as_json: bool, design: dict[str, Any]) -> None:
+    """The claim, its margin and alpha are the contract's; with none, "better" at 0.05."""
+    from monitor import paired
+    from monitor.contract import Contract
+    from monitor.render import comparison
+
+    if contract:
+        terms = Contract.load(contract)
+        primary = next((m for m in terms.metrics.values() if m.role == "primary"), None)
+        if primary is None or (primary.margin and primary.margin.relative):
+            raise InputError("a paired plan needs a primary metric, with no relative margin")
+        margin = primary.margin.at(0) if primary.margin else 0.0
+        design = design | {"claim": primary.claim, "margin": margin, "alpha": terms.alpha}
+    found = paired.plan(**design)
+    answering.show(found, comparison.plan(found), as_json, as_markdown=False)

@@ -1,0 +1,57 @@
+"""The paired bootstrap beside scipy.stats.bootstrap, at 10,000 resamples.
+
+SciPy is given its best case: one array of differences, the percentile method, and the better of
+two batch sizes. Ours also resamples each system's own mean, for the relative effect.
+"""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+from scipy.stats import bootstrap
+
+from monitor.stats.pairs import Pairs
+from monitor.stats.resample import percentile
+from tests.benchmarks.workload import cpu_seconds
+
+RESAMPLES = 10_000
+
+
+def ours(scores):
+    return percentile(Pairs.plain(*scores), RESAMPLES, 0).difference(0.05)
+
+
+def theirs(scores, draws_at_once):
+    batch = max(1, draws_at_once // scores.shape[1])
+    differences, random = (scores[1] - scores[0],), np.random.default_rng(0)
+    return bootstrap(
+        differences, np.mean, n_resamples=RESAMPLES, batch=batch, method="percentile", rng=random
+    )
+
+
+def main() -> None:
+    random = np.random.default_rng(0)
+    print(f"{'Scores':12}{'Items':>8}{'Ours':>11}{'SciPy':>11}{'Ratio':>9}{'Our peak':>11}")
+    for items in (100, 1_000, 10_000, 100_000):
+        repeats = 3 if items < 10_000 else 1
+        for name, scores in (
+            ("0/1", (random.random((2, items)) < 0.7).astype(float)),
+            ("continuous", random.normal(size=(2, items))),
+        ):
+            mine = cpu_seconds(partial(ours, scores), repeats)
+            rival = min(
+                cpu_seconds(partial(theirs, scores, draws), repeats) for draws in (1 << 17, 1 << 20)
+            )
+            tracemalloc.start()
+            ours(scores)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            print(
+                f"{name:12}{items:>8,}{mine * 1e3:>8,.1f} ms{rival * 1e3:>8,.0f} ms"
+                f"{rival / mine:>8,.1f}x{peak / 1e6:>8.0f} MB",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
