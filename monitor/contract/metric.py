@@ -170,6 +170,8 @@ class Metric(Section, frozen=True, kw_only=True):
             raise ValueError('add claim = "superior", "non_inferior" or "equivalent"')
         if self.claim in ("non_inferior", "equivalent") and not (self.margin and self.margin.at(1)):
             raise ValueError(f'claim = "{self.claim}" needs a margin above 0')
+        if self.kind == "rate" and self.limit == float(self.better == "higher"):
+            raise ValueError("no data can prove a rate perfect: write max_events = 0 instead")
         if self.max_events is not None and self.max_events < 0:
             raise ValueError("max_events counts events: write 0 or more")
         if self.kind == "rate" and self.margin and (self.margin.absolute or 0) > 1:

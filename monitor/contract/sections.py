@@ -176,6 +176,10 @@ class Rollout(Section, frozen=True, kw_only=True):
                 raise ValueError(f"{key} must be above 0; for no budget, leave it out")
 
     @property
+    def declares_shares(self) -> bool:
+        return bool(self.shares or self.schedule)
+
+    @property
     def compared_shares(self) -> tuple[float, ...]:
         """The shares at which there are two arms. With none declared, an even split."""
         declared = self.shares or sorted({change.share for change in self.schedule})

@@ -34,7 +34,7 @@ def intervals(view: Comparison, lower: Level, upper: Level) -> tuple[Interval, I
 
 
 def describe_metric(state: RunState, views: Views, finding: Finding) -> MetricReport:
-    metric, key, view, plain = views.metric, views.key, views.declared, views.per_request
+    metric, key, view, plain = views.metric, views.key, views.declared, views.own()
     absolute, relative = intervals(view, *finding.levels[:: metric.harm])
     own = limit_level(views, plain, state.contract.alpha)
     raw, per_request = views.raw(DECLARED), views.raw(PER_REQUEST)

@@ -33,16 +33,15 @@ def check_limit(
 ) -> Reason | None:
     """A stop, or in a shared outage a hold, if the canary is proven beyond its limit."""
     metric = views.metric
-    tests = [(views.per_request, alpha * _WHOLE, 0.0, "")]
+    tests = [(views.own(), alpha * _WHOLE, 0.0, "")]
     if live and metric.method == "exact":
-        tests = [(views.per_request_in(live), alpha, 0.0, "")]
+        tests = [(views.own(live), alpha, 0.0, "")]
     elif live:
-        tests.append((views.per_request_in(live), alpha * _STAGES / stages, 0.0, " in this stage"))
-        if metric.kind != "quantile":
-            for view, memory, share in zip(views.recents(live), MEMORIES, RECENTS, strict=True):
-                tests.append(
-                    (view, alpha * share, memory, f" over about the last {Duration(2 * memory)}")
-                )
+        tests.append((views.own(live), alpha * _STAGES / stages, 0.0, " in this stage"))
+        for view, memory, share in zip(views.own_recents(live), MEMORIES, RECENTS, strict=False):
+            tests.append(
+                (view, alpha * share, memory, f" over about the last {Duration(2 * memory)}")
+            )
     hold = None
     for view, share, memory, scope in tests:
         if not metric.harm * (view.canary.estimate - limit) > 0:
@@ -55,21 +54,21 @@ def check_limit(
         if not metric.harm * (view.canary_bound(-metric.harm, sure) - limit) > 0:
             continue
         # At share 1 there is no control, so the one that there was stands in.
-        compared = view if live is None or live.compared else views.per_request
+        compared = view if live is None or live.compared else views.own()
         beyond = (
             f"{views.key} is {words.level(metric, view.canary.estimate)} in the canary{scope},"
             f" proven beyond the limit of {words.level(metric, limit)}"
         )
         control = words.level(metric, compared.control.estimate)
-        shared = metric.harm * (compared.control.estimate - limit) > 0
-        if not shared or proof.proven_worse(metric, compared, sure):
+        within = metric.harm * (compared.control.estimate - limit) <= 0
+        if within or proof.proven_worse(metric, compared, sure):
             message = f"{beyond}; the control is at {control}. Roll back."
             return Reason(code="limit", metric=views.key, message=message)
         hold = hold or Reason(
             code="shared_limit",
             metric=views.key,
-            message=f"{beyond}, but so is the control, at {control}. Look for a shared cause, or"
-            f" change metrics.{views.key}.limit.",
+            message=f"{beyond}, but the control is not within it either ({control}). Look for a"
+            f" shared cause, or change metrics.{views.key}.limit.",
         )
     return hold
 
@@ -77,8 +76,8 @@ def check_limit(
 def doubt_limit(views: Views, limit: float, alpha: float | None) -> Reason | None:
     """Why the limit is not yet met. With no `alpha`, the stage's estimate is enough."""
     metric = views.metric
-    in_stage = [views.per_request_in(views.stage)] if views.stage else []
-    for view in in_stage if alpha is None else [views.per_request, *in_stage]:
+    in_stage = [views.own(views.stage)] if views.stage else []
+    for view in in_stage if alpha is None else [views.own(), *in_stage]:
         worst = view.canary.estimate
         if alpha is not None:
             worst = view.canary_bound(metric.harm, limit_level(views, view, alpha))

@@ -5,7 +5,7 @@ from monitor.decide import proof, quality
 from monitor.decide.claims import judge_claim
 from monitor.decide.describe import caveats, describe_metric, describe_sources, describe_stage
 from monitor.decide.guardrails import judge_guardrail
-from monitor.decide.progress import check_budgets, check_progress
+from monitor.decide.progress import check_budgets, check_progress, not_compared
 from monitor.decide.proof import Finding
 from monitor.decide.report import Counts, Moment, Reason, Report, Status
 from monitor.decide.screen import check_mix, screen
@@ -39,6 +39,8 @@ def look(state: RunState, ruling: Ruling, run: Run, digest: str) -> Report:
         for views in all_views:
             health += quality.check_metric(state, views) if views.metric.decides else ()
             waits += findings[views.key].holds
+    if waits and situation.judged and situation.live is not situation.judged:
+        waits = [not_compared(situation)]  # Waiting will not help.
     now = moment(state, situation)
     verdict, reasons, decided = ruling.decide(
         situation,
@@ -48,6 +50,8 @@ def look(state: RunState, ruling: Ruling, run: Run, digest: str) -> Report:
         waits=waits,
         budget=check_budgets(state, situation),
     )
+    if verdict == "promote" and situation.judged:
+        state.intake.shares.promote(situation.judged.share)
     if verdict == "stop":
         for reason in reasons:
             if reason.metric and reason.code in _STOPPED_AS:

@@ -18,11 +18,8 @@ def check_progress(state: RunState, situation: Situation) -> Iterator[Reason]:
     rollout, stage = situation.contract.rollout, situation.judged
     if stage is None and situation.live is None:
         yield _no_data(state)
-    elif situation.live is None:
-        yield Reason(code="not_compared", message="The share is back at 0, so nothing is compared.")
-    elif stage is None or not (situation.live.compared or situation.last):
-        message = "The share is 1, so nothing is compared, and the last share was never judged."
-        yield Reason(code="not_compared", message=message)
+    elif not (stage and situation.live and (situation.live.compared or situation.last)):
+        yield not_compared(situation)
     else:
         if (users := stage.census(CANARY).users) < rollout.min_users:
             yield Reason(
@@ -43,6 +40,14 @@ def check_progress(state: RunState, situation: Situation) -> Iterator[Reason]:
                 message=f'No canary event has had a "{rollout.cost}", so rollout.max_cost cannot'
                 f" be kept.{fields_seen(state)} Name the field in rollout.cost.",
             )
+
+
+def not_compared(situation: Situation) -> Reason:
+    return Reason(
+        code="not_compared",
+        message=f"The share is {situation.share or 0:g}, so nothing is compared, and the canary was"
+        " not proven before. To judge it, split the traffic again.",
+    )
 
 
 def check_budgets(state: RunState, situation: Situation) -> Reason | None:

@@ -92,9 +92,10 @@ def check_metric(state: RunState, views: Views) -> Iterator[Reason]:
             message=f"{key} was scored by several versions ({', '.join(scorers)}), which cannot be"
             f" compared. Keep to one with metrics.{key}.where, or start a new run.",
         )
-    skips = metric.source or (metric.missing == "skip" and any(gap.missing for gap in gaps))
-    if skips and not metric.per_user:
-        view = views.missing()
+    skips = metric.missing == "skip" and any(gap.missing for gap in gaps)
+    skips |= metric.source is not None and not metric.per_user
+    if skips:
+        view = _missing_by_event(state, key) if metric.per_user else views.missing()
         if _proven_apart(view, Margin(absolute=metric.missing_tolerance), contract.alpha):
             canary, control = (percent(1 - arm.estimate) for arm in (view.canary, view.control))
             yield Reason(
@@ -106,11 +107,22 @@ def check_metric(state: RunState, views: Views) -> Iterator[Reason]:
             )
 
 
+def _missing_by_event(state: RunState, key: str) -> Comparison:
+    """Such a metric keeps no count by user, so its events count for no more than their users."""
+    arms = []
+    for arm in ARMS:
+        gaps = state.values[key].gaps(arm)
+        users = min(float(state.cohort.arm_users[arm]), gaps.expected)
+        rate = gaps.missing / max(gaps.expected, 1)
+        arms.append(Moments(rate, rate * (1 - rate) / users, users) if users else Moments())
+    return compare_means(Family.RATE, *arms)
+
+
 def _check_volume(state: RunState, situation: Situation) -> Iterator[Reason]:
     tolerance = situation.contract.health.volume_tolerance
     for stage in state.cohort.stages:
         arms = [stage.census(arm) for arm in ARMS]
-        if min(arm.users for arm in arms) < 2 or not stage.compared:
+        if min(arm.settled_users for arm in arms) < 2 or not stage.compared:
             continue
         if stage.inferred and stage is not situation.judged:
             continue
@@ -127,9 +139,9 @@ def _check_volume(state: RunState, situation: Situation) -> Iterator[Reason]:
 
 
 def _volume(arm: Census) -> Moments:
-    mean = arm.events / arm.users
-    variance = max(arm.events_squared / arm.users - mean * mean, 0.0) / (arm.users - 1)
-    return Moments(mean, variance, arm.users)
+    users = arm.settled_users
+    mean = arm.settled_events / users
+    return Moments(mean, max(arm.settled_squares / users - mean * mean, 0.0) / (users - 1), users)
 
 
 def _proven_apart(view: Comparison, tolerance: Margin, alpha: float) -> bool:

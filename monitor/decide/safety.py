@@ -58,12 +58,17 @@ def _unproven(
             " cannot be proven against next to nothing. If that is usual, add an absolute margin"
             f" to metrics.{key}.margin.",
         )
+    advice = "Wait for more users."
+    if not margin.at(1):
+        advice = "With a margin of 0, only a canary that is better can pass."
+    if metric.denominator and math.isnan(view.estimate.absolute):
+        advice = f'"{metric.denominator}" has been 0 throughout in an arm.'
     extent = f"up to {most.spelled(metric)}" if math.isfinite(most.size) else "any amount"
     return Reason(
         code="undecided",
         metric=key,
         message=f"{key} is not yet proven within {name} of {words.margin(metric, margin, control)}:"
-        f" it is {words.arms(metric, view)}, and could be worse by {extent}. Wait for more users.",
+        f" it is {words.arms(metric, view)}, and could be worse by {extent}. {advice}",
     )
 
 

@@ -41,7 +41,7 @@ def _sample_ratio(
     contract, share = situation.contract, stage.share
     unit, counts = "users", [stage.census(arm).settled_users for arm in (CONTROL, CANARY)]
     if contract.assignment.scheme == "per_request":
-        unit, counts = "events", stage.facts["settled_events"]
+        unit, counts = "events", [stage.census(arm).settled_events for arm in (CONTROL, CANARY)]
 
     def misses(tolerance: float) -> bool:
         slack = tolerance * min(share, 1 - share)
@@ -49,7 +49,7 @@ def _sample_ratio(
 
     if not misses(tolerance := contract.health.share_tolerance):
         return None
-    declared = bool(contract.rollout.shares or contract.rollout.schedule)
+    declared = contract.rollout.declares_shares
     hint = "Check the router, and that both arms log alike"
     if not declared:
         hint = "If that is the plan, state it in rollout.shares"
@@ -94,11 +94,13 @@ def _silence(situation: Situation, stage: Stage, alpha: float) -> Alarm | None:
     users, canary = stage.control_users_since_canary, stage.census(CANARY)
     seen = canary.users / max(canary.users + stage.census(CONTROL).users, 1)
     share = 0.9 * min(max(seen, stage.share / 2), stage.share)
+    if not situation.contract.rollout.declares_shares:  # An even split was only assumed.
+        share = min(share, seen / 2)
     # A silence may begin at each canary event, and they share alpha in a summable series.
     chances = 5 * (1 + canary.events) ** 1.25
     if users * -math.log1p(-share) < math.log(chances / alpha):
         return None
-    silence = stage.end - (stage.canary_last if canary.users else stage.clock.start)
+    silence = stage.end - max(stage.canary_last, stage.clock.start)
     return Reason(
         code="silent_canary",
         message=f"The canary has logged nothing for {Duration(min(silence, situation.elapsed))},"

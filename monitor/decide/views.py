@@ -15,7 +15,7 @@ from monitor.stats import hosts as host_stats
 from monitor.stats.bounded import compare_bounded
 from monitor.stats.comparison import Comparison, Unknown
 from monitor.stats.families import Family
-from monitor.stats.means import MeanArm, compare_means, pooled_dispersion
+from monitor.stats.means import MeanArm, compare_means, compare_ratios, pooled_dispersion
 from monitor.stats.quantile import compare_quantiles
 from monitor.stats.summary import (
     ONE,
@@ -34,6 +34,7 @@ NOTHING = Comparison(Unknown(), Unknown())
 
 _BUSIEST = 0.05  # The share of users that the busiest are at least.
 _TAIL_GAIN = 4.0  # Slowing all values by 1% is taken to move a tail's share by up to 4%.
+_UNEVEN = 10  # How far the arms' recent weights may differ from the share's.
 _CLEARLY_SHARPER = 0.97  # The declared view is kept unless another's variance is this much of it.
 
 
@@ -72,8 +73,19 @@ class Views:
         """The judged stage alone, less the windows in which the control was in trouble."""
         return self._view(self.stage, CALM) if self.stage else NOTHING
 
-    def per_request_in(self, stage: Stage) -> Comparison:
-        return self._view(stage, PER_REQUEST)
+    def own(self, stage: Stage | None = None, view: int = PER_REQUEST) -> Comparison:
+        """Per request and not adjusted for history, for bounds on an arm's own value.
+
+        Adjusting makes the canary's users like the control's, which is right only for a difference.
+        """
+        if self._totals.history:
+            return self._of_means(*self._summaries(stage.name if stage else WHOLE, view), raw=True)
+        return self._view(stage, view)
+
+    def own_recents(self, stage: Stage) -> list[Comparison]:
+        """A metric with a limit weighs its recent events per request."""
+        memories = range(len(MEMORIES) * (self.plan.recent and not self._quantiles))
+        return [self.own(stage, RECENT + memory) for memory in memories]
 
     def raw(self, view: int) -> tuple[float, float]:
         """Each arm's value over the whole rollout, not adjusted for history."""
@@ -121,14 +133,13 @@ class Views:
 
     def recent(self, stage: Stage | None, memory: int) -> Comparison:
         """Events weighed by their age. For a quantile this compares scores: see `Quantiles`."""
-        if stage is None or not self.plan.recent:
+        if stage is None or not self.plan.recent or not stage.compared:
             return NOTHING
         if (stage.name, RECENT + memory) not in self._known:
             control, canary = self._summaries(stage.name, RECENT + memory)
-            # Were the canary's events much older than the control's, periods would be compared.
-            timely = (
-                not stage.compared or canary.weight > control.weight * stage.weight(CONTROL) / 10
-            )
+            # Were one arm's events much older than the other's, periods would be compared.
+            weights = canary.weight, control.weight * stage.weight(CONTROL)
+            timely = _UNEVEN * min(weights) > max(weights)
             found = self._of_means(control, canary) if timely else NOTHING
             self._known[stage.name, RECENT + memory] = found
         return self._known[stage.name, RECENT + memory]
@@ -195,9 +206,16 @@ class Views:
         control, canary = self._firsts.histograms[stage.name]
         return compare_bounded(control, canary, self._firsts.bounds)
 
-    def _of_means(self, control: Summary, canary: Summary) -> Comparison:
-        moments = adjusted_moments(self.family, control, canary)
-        return self._on_hosts(compare_means(self.family, *moments))
+    def _of_means(self, control: Summary, canary: Summary, *, raw: bool = False) -> Comparison:
+        arms = (
+            (control.moments(), canary.moments())
+            if raw
+            else adjusted_moments(self.family, control, canary)
+        )
+        if self.metric.denominator:
+            users = control.products[ONE][ONE], canary.products[ONE][ONE]
+            return self._on_hosts(compare_ratios(self.family, arms, users))
+        return self._on_hosts(compare_means(self.family, *arms))
 
     def _of_quantiles(self, stage: Stage | None, view: int) -> Comparison:
         assert self._quantiles

@@ -13,7 +13,7 @@ from monitor.events.columns import Column
 from monitor.events.text import map_labels
 
 ABSENT, UNREADABLE = math.nan, math.inf
-LARGEST = 1e30  # Squares of sums of these stay finite.
+LARGEST = 1e30  # Squares of sums of these stay finite; below its inverse a value is 0.
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 WORDS_FOR_ABSENT = frozenset(["", "-", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n"])
@@ -32,8 +32,9 @@ def read_numbers(column: Column, attempts: Attempts = math.fsum) -> Floats:
     [1.5, 1.0, nan, 0.75, inf]
     """
     values = read_with(column, lambda text: _number(text, attempts))
-    huge = np.abs(values) > LARGEST
-    return np.where(huge, UNREADABLE, values) if huge.any() else values
+    size = np.abs(values)
+    extreme = (size > LARGEST) | ((size < 1 / LARGEST) & (size > 0))
+    return np.where(extreme, np.where(size > 1, UNREADABLE, 0), values) if extreme.any() else values
 
 
 def read_with(column: Column, meaning: Callable[[str], float]) -> Floats:

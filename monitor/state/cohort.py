@@ -68,13 +68,11 @@ class Cohort:
         self._facts["shares"].append(share)
         return self._open(share)
 
-    def guessed(self, share: float) -> None:
+    def guessed(self, shares: set[float]) -> None:
         """Note that some events' share was a guess, which changes who counts as crossed."""
-        stage = self.stage(share)
-        if not stage.inferred:
-            stage.facts["inferred"] = True
-            self._stale |= stage.cells.size > 0
-        self._reserve()
+        for stage in self.stages:
+            if stage.share in shares and not stage.inferred:
+                stage.facts["inferred"] = self._stale = True
 
     def add(self, visits: Visits) -> None:
         """Add visits whose rows are this cohort's. Those at share 0 are history."""

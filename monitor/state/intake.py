@@ -33,7 +33,7 @@ class Admitted(NamedTuple):
     visits: Visits  # Without readings.
     at: Rows | slice  # Where they are among the events.
     by_canary: Mask  # By event: served by the canary during the rollout, counted or not.
-    guessed_shares: list[float]
+    guessed_shares: set[float]  # Those whose stages may hold events of another share.
 
 
 class Intake:
@@ -65,11 +65,7 @@ class Intake:
         shares, settled = self.shares.known(events.share, events.time)
         foreign = self.shares.of_last_run(events.share, events.time)
         rejection[foreign & _STILL_A_WITNESS[rejection]] = Rejection.OUTSIDE_ROLLOUT
-        guessed = np.isnan(shares) & (rejection == Rejection.NONE)
-        if guessed.any():
-            rejection[guessed & (events.served == NO_ARM)] = Rejection.NO_SHARE
-            guessed &= events.served != NO_ARM
-            shares[guessed] = self.shares.guess(events.user[guessed], events.served[guessed])
+        guessed, doubted = self._guess_shares(events, shares, rejection)
         self._bound_shares(shares, rejection)
         self._keep_history_clean(events, shares, rejection)
 
@@ -92,7 +88,7 @@ class Intake:
             visits, at = visits.where(~outside), _kept(rejection)
 
         self.count_rejections(rejection)
-        return Admitted(visits, at, by_canary, np.unique(shares[guessed]).tolist())
+        return Admitted(visits, at, by_canary, doubted)
 
     def count_by_canary(self, events: Events) -> int:
         """How many of these waiting events the canary served, less repeats. Changes nothing."""
@@ -105,6 +101,25 @@ class Intake:
         ids = events.id[(served == CANARY) & (shares != 0) & _STILL_A_WITNESS[events.rejection]]
         named = np.unique(ids[ids > 0])
         return int(np.count_nonzero(ids == 0) + np.count_nonzero(~self._repeats.knows(named)))
+
+    def _guess_shares(
+        self, events: Events, shares: Floats, rejection: Codes
+    ) -> tuple[Mask, set[float]]:
+        guessed = np.isnan(shares) & (rejection == Rejection.NONE)
+        rejection[guessed & (events.served == NO_ARM)] = Rejection.NO_SHARE
+        asked = guessed.copy()
+        if self.shares.promoted:
+            asked |= np.isnan(events.share) & (shares > 0) & (shares < 1)
+        asked &= (rejection == Rejection.NONE) & (events.served != NO_ARM)
+        if not asked.any():
+            return asked, set()
+        guesses = shares.copy()
+        guesses[asked] = self.shares.guess(events.user[asked], events.served[asked])
+        # A share that is known is given up only for share 1, and a guess lags the move to it.
+        guessed = asked & (guessed | (guesses == 1))
+        doubted = np.unique(np.r_[shares[guessed], guesses[guessed]])
+        shares[guessed] = guesses[guessed]
+        return guessed, set(doubted[doubted > 0].tolist())
 
     def _bound_shares(self, shares: Floats, rejection: Codes) -> None:
         known = self._facts["shares"]

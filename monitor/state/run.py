@@ -103,10 +103,8 @@ class RunState:
         self.facts["history_events"] += len(live) - int(np.count_nonzero(live))
         readings = {key: self._readings(key, events, admitted, live) for key in self.values}
         visits = replace(admitted.visits, readings=readings)
-        for share in admitted.guessed_shares:
-            if share:
-                self.cohort.guessed(share)
         self.cohort.add(visits)
+        self.cohort.guessed(admitted.guessed_shares)
         if self.join:
             self.join.add_exposures(events[admitted.at], visits)
         if self.contract.slices.fields or self.hosts is not None:

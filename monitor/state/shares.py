@@ -21,7 +21,7 @@ class Shares:
         self._schedule = sorted((float(change.at), change.share) for change in rollout.schedule)
         declared = [round(share, 6) for share in rollout.shares if share > 0]
         self._candidates = declared or list(rollout.compared_shares)
-        self._facts = shelf.facts("shares", told=[], guess=0.0, unguessed=0)
+        self._facts = shelf.facts("shares", told=[], guess=0.0, unguessed=0, promoted=False)
         self._recent = shelf.table("shares/recent", user=np.uint64, canary=np.bool_)
 
     def tell(self, share: float, at: float) -> None:
@@ -29,6 +29,15 @@ class Shares:
         if not told or told[-1][1] != share or at < told[-1][0]:
             told.append([at, share])
             told.sort(key=lambda change: change[0])
+
+    @property
+    def promoted(self) -> bool:
+        return bool(self._facts["promoted"])
+
+    def promote(self, share: float) -> None:
+        """From now on traffic may move to share 1 without anyone saying so."""
+        if not self.promoted:
+            self._facts["promoted"], self._facts["guess"] = True, self._facts["guess"] or share
 
     def known(self, own: Floats, times: Floats) -> tuple[Floats, Mask]:
         """Each event's share, NaN where it must be guessed; and whether that share has settled."""
@@ -96,7 +105,8 @@ class Shares:
         """Page's CUSUM over distinct users, newest first."""
         hits = np.cumsum(canary)
         misses = np.arange(1, len(canary) + 1) - hits
-        shares = np.minimum([self._facts["guess"], *self._candidates], 1 - _STRAYS)[:, None]
+        candidates = [self._facts["guess"], *self._candidates, 1.0]
+        shares = np.minimum(candidates, 1 - _STRAYS)[:, None]
         fits = hits * np.log(shares) + misses * np.log1p(-shares)
-        gains = (fits[1:] - fits[0]).max(axis=1)
-        return self._candidates[int(gains.argmax())] if gains.max() > _SURE else None
+        gains = (fits - fits[0]).max(axis=1)
+        return float(candidates[int(gains.argmax())]) if gains.max() > _SURE else None

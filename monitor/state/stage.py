@@ -23,7 +23,8 @@ class Census(NamedTuple):
 
     users: float
     events: float
-    events_squared: float
+    settled_events: float
+    settled_squares: float  # The sum of the squares of users' counts of those.
     settled_users: float
     repeat_users: float  # Seen twice, and so able to show a crossing.
     crossed_users: float
@@ -53,12 +54,12 @@ class Stage:
             settled=np.uint32,  # Events.
             served=np.uint8,  # A bit for each arm that served one of them.
         )
-        self.facts = shelf.facts(name, settled_events=[0, 0], inferred=False)
+        self.facts = shelf.facts(name, unsettled_until=-np.inf, inferred=False)
         self.clock = Clock(self.facts)
         self.end = self.clock.end
         self.tally = np.zeros((2, len(Census._fields)))
         self.ahead = np.zeros(0, np.intp)  # Users whose last event is later than `end`.
-        self.canary_last = -np.inf
+        self.canary_last = -np.inf  # Its last event, or the end of settling if that is later.
         self._since_canary = np.zeros(0, np.intp)  # Control users seen after `canary_last`.
 
     @property
@@ -95,6 +96,8 @@ class Stage:
         cells["seat"][rows.take(leading)] = visits.arm.take(leading) + 1
         np.add.at(cells["events"], rows, np.uint32(1))
         self._add_settled(visits.where(visits.settled))
+        unsettled = visits.time[~visits.settled & ~untimed]
+        self.facts["unsettled_until"] = float(unsettled.max(initial=self.facts["unsettled_until"]))
 
         times = np.where(untimed, -_UNTIMED, visits.time)
         last_before = cells["last"].take(users)
@@ -123,10 +126,10 @@ class Stage:
 
     def count(self, rows: Rows, arm: int) -> Floats:
         """The census of these users, all of whom sit in `arm`."""
-        events = self.cells["events"].take(rows).astype(np.float64)
-        settled = self.cells["settled"].take(rows)
-        counts = map(np.count_nonzero, (settled, settled > 1, self.crossed(rows, arm)))
-        return np.array([len(rows), events.sum(), np.square(events).sum(), *counts])
+        events = self.cells["events"].take(rows).sum()
+        settled = self.cells["settled"].take(rows).astype(np.float64)
+        counts = map(np.count_nonzero, (settled > 0, settled > 1, self.crossed(rows, arm)))
+        return np.array([len(rows), events, settled.sum(), np.square(settled).sum(), *counts])
 
     def watch(self, rows: Rows) -> None:
         """Bring `ahead` and the canary's silence up to date. `rows` include those ahead."""
@@ -134,7 +137,8 @@ class Stage:
         timed = (seats > 0) & (last > -_UNTIMED)
         self.ahead = rows[timed & (last > self.end)]
         believed = timed & (last <= self.end)
-        self.canary_last = last[believed & (seats == CANARY + 1)].max(initial=self.canary_last)
+        heard = max(self.canary_last, self.facts["unsettled_until"])
+        self.canary_last = last[believed & (seats == CANARY + 1)].max(initial=heard)
         since = rows[believed & (seats == CONTROL + 1) & (last > self.canary_last)]
         if len(self._since_canary):
             earlier = self._since_canary
@@ -152,7 +156,6 @@ class Stage:
         for arm in (CONTROL, CANARY):
             served = rows.compress(visits.served == arm)
             cells["served"][served] |= np.uint8(1 << arm)
-            self.facts["settled_events"][arm] += len(served)
         np.add.at(cells["settled"], rows, np.uint32(1))
 
 

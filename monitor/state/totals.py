@@ -52,7 +52,6 @@ class Totals:
         self.metric, self.plan = metric, plan
         self._shelf, self._name = shelf, name
         self._parts = ["count", "sum", *(["base"] if metric.denominator else [])]
-        self._cap = plan.share_cap if metric.kind == "quantile" else plan.cap
         self._cells: dict[str, Table] = {}
         self._upset: dict[str, Table] = {}
         self.history = History(shelf, f"{name}/history")
@@ -247,7 +246,7 @@ class Totals:
         if self.plan.recent and seats.fades is not None:
             for memory, fades in enumerate(seats.fades):
                 recent = self._read(cells, side, seats, str(memory))
-                sources.append((recent, fades * capped(recent[0], self._cap)))
+                sources.append((recent, fades * capped(recent[0], self.plan.recent_cap)))
         views, pivot = np.empty((len(sources), terms, len(side.rows))), self._pivots[side.arm]
         for view, ((_, totals, bases), weights) in zip(views, sources, strict=True):
             np.multiply(weights, totals - pivot * bases if pivot else totals, out=view[X])

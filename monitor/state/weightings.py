@@ -22,6 +22,7 @@ class Weightings:
     sticky: bool  # Whether a user stays in one arm.
     cap: float
     share_cap: float
+    recent_cap: float
     history: bool  # Whether users' pasts are kept.
     staged: bool  # Whether each stage has views of its own.
     recent: bool  # Whether recent events have.
@@ -35,10 +36,13 @@ class Weightings:
         guarded = not sliced and metric.role == "guardrail"
         guarded &= metric.margin is not None or metric.limit is not None
         plain = metric.kind != "quantile" and metric.method != "exact"
+        cap, share_cap = (metric.weight_cap, _SHARE_CAP) if sticky else (math.inf, math.inf)
+        recent_cap = cap if metric.limit is None else math.inf  # A limit is per request.
         return Weightings(
             sticky=sticky,
-            cap=metric.weight_cap if sticky else math.inf,
-            share_cap=_SHARE_CAP if sticky else math.inf,
+            cap=cap,
+            share_cap=share_cap,
+            recent_cap=share_cap if metric.kind == "quantile" else recent_cap,
             history=sticky and plain and by_event and not sliced and not metric.joined,
             staged=guarded or (not sliced and metric.role == "primary"),
             recent=guarded and by_event and not metric.joined,

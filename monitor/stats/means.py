@@ -7,7 +7,7 @@ there is nothing large left to meet, and its own dispersion serves once it has s
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.stats.comparison import Comparison, Unknown
 from monitor.stats.families import Family
@@ -36,6 +36,22 @@ class MeanArm:
             if side == -tail and rare * size >= 1:
                 mean += tail * _OVERSHOOT / size
         return self.family.bound(mean, size, _student(z, self.freedom), side)
+
+
+@dataclass(frozen=True)
+class _RatioArm:
+    """Its lower bound is as far below, in proportion, as its upper one is above."""
+
+    arm: MeanArm
+
+    @property
+    def estimate(self) -> float:
+        return self.arm.estimate
+
+    def bound(self, side: int, z: float) -> float:
+        if side < 0 and self.arm.family is Family.POSITIVE:
+            return self.estimate**2 / self.arm.bound(1, z)
+        return self.arm.bound(side, z)
 
 
 def compare_means(family: Family, control: Moments, canary: Moments) -> Comparison:
@@ -79,6 +95,29 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
         error=math.hypot(*errors),
         canary_error=errors[1],
     )
+
+
+def compare_ratios(
+    family: Family, arms: tuple[Moments, Moments], users: tuple[float, float]
+) -> Comparison:
+    """A large denominator pulls a ratio down, so here either side may have a tail.
+
+    An arm that has met none of those also looks worth more equal users than it is, so neither is
+    taken to be more even than the other. `users` are the plain counts.
+    """
+    evenness = min(arm.users / max(count, 1) for arm, count in zip(arms, users, strict=True))
+    if evenness:
+        control, canary = (
+            arm._replace(users=max(evenness * count, 1.0))
+            for arm, count in zip(arms, users, strict=True)
+        )
+        arms = control, canary
+    view = compare_means(family, *arms)
+    wary = [
+        _RatioArm(replace(arm, sizes=(min(arm.sizes),) * 2)) if isinstance(arm, MeanArm) else arm
+        for arm in (view.control, view.canary)
+    ]
+    return replace(view, control=wary[0], canary=wary[1])
 
 
 def dispersion(family: Family, arm: Moments) -> float:

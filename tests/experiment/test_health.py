@@ -210,3 +210,32 @@ def test_more_shares_than_a_rollout_has_are_refused_and_hold():
     report = look(contract(), events)
     assert report.rejected == {"too_many_shares": 4000 - 32}
     assert "unreadable" in codes(report.reasons)
+
+
+@pytest.mark.parametrize("top", [HASHED, ""])
+def test_going_to_all_users_after_a_promotion_needs_no_telling(top):
+    everyone = sticky(1.0, 3601, seed=1)
+    busier = sticky(1.0, 7202, seed=2) | {"value": 2 * everyone["value"]}
+    report = look(
+        contract(top=top), *(without(e, "share") for e in (sticky(0.5), everyone, busier))
+    )
+    assert (report.verdict, report.share) == ("promote", 1)
+
+
+def test_a_canary_that_has_not_come_up_while_routers_settle_is_not_silent():
+    experiment = Experiment(contract(top='assignment.settle = "10m"'))
+    experiment.tell_share(0.5, START)
+    experiment.ingest(without(log(share=0.0, seconds=300), "share"))
+    assert experiment.look().verdict == "continue"
+
+
+def test_a_small_canary_is_not_silent_beside_a_share_that_was_only_assumed():
+    events = without(log(6000, share=0.005, seconds=12_000), "share")
+    parts = [only(events, rows) for rows in np.array_split(np.arange(6000), 30)]
+    assert look(contract(shares=[]), *parts).verdict == "continue"
+
+
+def test_a_per_user_metric_does_not_take_a_canarys_missing_values_for_zeros():
+    events = log()
+    events["value"][in_canary(events)] = np.nan
+    assert codes(look(contract(LENIENT + 'per_user = "sum"'), events).reasons) == ["missing_values"]

@@ -257,3 +257,25 @@ def test_one_odd_pod_is_not_taken_for_the_version(odd_hosts, verdict):
     events["value"] *= np.where(events["pod"] >= 8 - odd_hosts, 2.5, 1)
     assert look(contract(), events).verdict == "stop"
     assert look(contract(top='events.host = "pod"'), events).verdict == verdict
+
+
+def test_a_limit_bounds_the_canarys_own_value_whatever_its_users_history():
+    events = log()
+    events["value"] *= np.where(in_canary(events), 1.3, 1)
+    history = events | {
+        "share": np.zeros(4000),
+        "arm": ["control"] * 4000,
+        "ts": events["ts"] - 4000,
+    }
+    report = look(contract(MEAN + "limit = 115"), history, events)
+    assert report.metrics["value"].canary < 115 < report.metrics["value"].canary_per_request.lower
+    assert codes(report.reasons) == ["limit"]
+
+
+def test_a_limit_is_per_request_in_recent_events_too():
+    """Most users are slow, and most requests are fast."""
+    events = log(8000)
+    busy = events["user_id"] % 4 > 0
+    events["user_id"][busy] = -1 - 2 * (events["user_id"][busy] % 50) - in_canary(events)[busy]
+    events["value"] *= np.where(busy, 0.2, 3)
+    assert look(contract(MEAN + "limit = 200"), events).verdict == "promote"

@@ -75,6 +75,11 @@ def narrower_but_no_slower(draw):
     return wider_but_no_slower(replace(draw, canary=~draw.canary))
 
 
+def cost_per_token(draw):
+    """The denominator has the heavy tail, and a small arm has usually not met it."""
+    return durations(0.2, 0.3)(draw) | {"tasks": draw.by_event(draw.rng.lognormal, 0, 2)}
+
+
 def outage(draw):
     """For half an hour both arms are thirty times as slow."""
     slow = (draw.time > 0.1) & (draw.time < 0.18)
@@ -135,6 +140,14 @@ PROMISES = {
         guardrail("ratio", "relative = 0.3", more='denominator = "tasks"'),
         0.3,
         0.9,
+    ),
+    "ratio-with-skewed-denominator": Promise(
+        Crowd(20_000, shares=(0.05,)),
+        cost_per_token,
+        guardrail("ratio", "relative = 0.3", more='denominator = "tasks"'),
+        at_margin=0.3,
+        gross=10.0,
+        clear=-0.7,
     ),
     "absolute-margin": Promise(
         PEOPLE, coin(0.002), guardrail("rate", "absolute = 0.008"), 0.008, 0.03
