@@ -24,7 +24,10 @@ TARGET_SECONDS = 1.0
 SAMPLES = 100
 _EVENTS_FOR_TOP_RATE = 700_000
 _LONGEST_LOAD_SECONDS = 600
-_UNSAFE = """
+# At the usual alpha, some of a hundred harmless runs would stop by chance before their probe.
+_CONTRACT = f"""
+alpha = 0.000001
+{CONTRACT}
 [metrics.unsafe]
 kind = "rate"
 better = "lower"
@@ -103,7 +106,7 @@ def main() -> None:
         traffic = multiprocessing.get_context("spawn").Process(
             target=load, args=(broker.address, topic, top_rate / 2), daemon=True
         )
-        with Monitor(Path(folder, "monitor"), [CONTRACT + _UNSAFE], options) as monitor:
+        with Monitor(Path(folder, "monitor"), [_CONTRACT], options) as monitor:
             traffic.start()
             try:
                 delays = measure(monitor, Probe(broker, topic, monitor))
