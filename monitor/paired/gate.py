@@ -61,7 +61,8 @@ def compare(
     """
     sources = list(results) if isinstance(results, list | tuple) else [results]
     settings = Settings(score, better, plain_options(options), dialect or Dialect())
-    given = [("contract", contract), *(("results", s) for s in sources), ("manifest", manifest)]
+    given: list[tuple[str, Source]] = [("contract", contract), ("manifest", manifest)]
+    given += [("results", source) for source in sources]
     given = [(role, source) for role, source in given if source is not None]
     evidence = gather(sources, contract, manifest, settings)
     provenance: dict[str, Any] = {"settings": msgspec.to_builtins(settings)}

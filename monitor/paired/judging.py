@@ -192,8 +192,8 @@ def _strange_verdicts(table: Table, layout: Layout, vocabulary: _Vocabulary) -> 
     if labels and (strange := sorted(spelled[code] for code in verdicts - labels - {-1})):
         message = f"No label is ever {listed(strange)}, so those verdicts count as errors."
         yield Reason(code="unknown_verdicts", message=message)
-    pairwise = 2 in (len(layout.lengths), len(layout.authors)) or layout.swapped_names == "position"
-    if pairwise and not {0, 1} <= verdicts | labels:
+    pairwise = 2 in (len(layout.lengths), len(layout.authors)) or layout.swapped
+    if pairwise and (answers := (verdicts | labels) - {-1}) - {0, 1} and not {0, 1} <= answers:
         raise InputError(
             f"the verdicts are {listed([spelled[code] for code in sorted(verdicts - {-1})])}: say"
             " which two name the first and the second output, as in --choices A,B"

@@ -23,6 +23,8 @@ class Use(msgspec.Struct, frozen=True, kw_only=True):
     question: str  # The hash of the contract and of the scores.
 
     def same_set(self, other: "Use") -> bool:
+        if self.dataset and other.dataset and self.dataset != other.dataset:
+            return False  # Two sets may both number their items from 1.
         named = (self.dataset, self.confirmation)
         return self.items == other.items or (
             any(named) and named == (other.dataset, other.confirmation)

@@ -16,6 +16,10 @@ _MOST_DRAWS = 2e9  # For a bootstrap that was not asked for: some seconds.
 _SLOWER_BY_PAIRS = 25
 
 
+def robust(pairs: Pairs) -> Effects:
+    return jackknife.robust(pairs) if pairs.quantile is None else ranks.robust(pairs)
+
+
 def effects(pairs: Pairs, method: Method, paired: Paired) -> Effects:
     difference, ratio = float(pairs.levels[1] - pairs.levels[0]), float(relative(pairs.levels))
     resampled = method in ("percentile", "nested")
@@ -24,7 +28,7 @@ def effects(pairs: Pairs, method: Method, paired: Paired) -> Effects:
     if resampled or method == "fixed":
         return Effects(lambda alpha: Interval(difference), lambda alpha: Interval(ratio))
     if method != "sequence":
-        return (jackknife if pairs.quantile is None else ranks).robust(pairs)
+        return robust(pairs)
     assert pairs.range
     span = pairs.range[1] - pairs.range[0]
     of_units = (pairs.sums[1] - pairs.sums[0]) / pairs.sums[2]
@@ -56,7 +60,8 @@ def level(pairs: Pairs, side: int, alpha: float) -> Interval:
     """One system's own value. A rate's interval is Wilson's."""
     if pairs.rate:
         return counts.wilson(pairs.sums[side], pairs.sums[2], alpha, pairs.effective_items)
-    return (jackknife if pairs.quantile is None else ranks).level_bounds(pairs, side)(alpha)
+    bounds = jackknife.level_bounds if pairs.quantile is None else ranks.level_bounds
+    return bounds(pairs, side)(alpha)
 
 
 def mcnemar(pairs: Pairs) -> McNemar | None:

@@ -45,7 +45,7 @@ class Pairing:
 
     def gather(self, side: int, values: Floats) -> Floats:
         """A side's value for each pair, NaN where it has no row."""
-        return np.append(values, np.nan)[self.rows[side]]
+        return np.asarray(np.append(values, np.nan)[self.rows[side]])
 
 
 def pair_up(sides: Sides, manifest: Table | None, score: Metric, paired: Paired) -> Pairing:
@@ -59,7 +59,7 @@ def pair_up(sides: Sides, manifest: Table | None, score: Metric, paired: Paired)
     states = [outcomes.states(table, score, paired) for table in sides.tables]
     standing = [_standing(tables[side], keys[side], states[side], paired) for side in (0, 1)]
     found = [keys[side][standing[side]] for side in (0, 1)]
-    if not np.intersect1d(*found).size:
+    if not np.intersect1d(found[0], found[1]).size:
         shown = (_spelled(table, 0, paired) for table in sides.tables)
         raise InputError(
             "the two systems share no key: the baseline has {}, and the candidate {}".format(*shown)
@@ -111,7 +111,7 @@ def _standing(table: Table, keys: Rows, states: Rows, paired: Paired) -> Rows:
     # The last attempt stands, unless reruns are only for invalid results: then the first valid.
     settled = (states == outcomes.VALID) & (paired.reruns == "after_invalid")
     order = np.lexsort((np.where(settled, turn, -turn), ~settled, keys))
-    return order[np.diff(keys[order], prepend=-1) != 0]
+    return np.asarray(order[np.diff(keys[order], prepend=-1) != 0])
 
 
 def _refuse_repeat(table: Table, keys: Rows, paired: Paired) -> None:

@@ -2,13 +2,10 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
-
-import numpy as np
 
 from monitor.errors import InputError
+from monitor.paired.power import Design
 from monitor.paired.report import Answer
-from monitor.stats.jackknife import IMAGINED_ITEMS
 
 MOST_ITEMS = 10**9
 _LEAST_UNITS = 3
@@ -29,62 +26,6 @@ class Plan(Answer, frozen=True, kw_only=True):
     discordance: float | None
     deviation: float | None
     design_effect: float  # How many times as many items the clusters and repeats call for.
-
-
-@dataclass(frozen=True)
-class _Design:
-    claim: str
-    margin: float
-    alpha: float
-    discordance: float | None
-    deviation: float | None
-    cluster_size: float
-    icc: float
-    repeats: int
-    repeat_correlation: float
-
-    @property
-    def folding(self) -> float:
-        """The variance of an item's mean difference, as a share of one run's."""
-        return self.repeat_correlation + (1 - self.repeat_correlation) / self.repeats
-
-    @property
-    def clustering(self) -> float:
-        return 1 + (self.cluster_size - 1) * self.icc
-
-    def power(self, units: int, effect: float) -> float:
-        """Of the default method, whose imagined items and degrees of freedom cost some."""
-        above = self._clears(units, effect, self.margin * (1 if self.claim == "superior" else -1))
-        if self.claim != "equivalent":
-            return above
-        return max(above + self._clears(units, -effect, -self.margin) - 1, 0.0)
-
-    def _clears(self, units: int, effect: float, boundary: float) -> float:
-        """The chance that the lower bound is above `boundary`."""
-        from scipy.stats import nct, norm, t
-
-        items, critical = units * self.cluster_size, float(t.isf(self.alpha / 2, units - 1))
-        if self.discordance is None:
-            error = (self.deviation or 0) * math.sqrt(self.folding * self.clustering / items)
-            lead = float(np.clip((effect - boundary) / error, -8, 10 * critical + 8))
-            return float(np.nan_to_num(nct.sf(critical, units - 1, lead), nan=lead > 0))
-        variance = max(self.discordance - effect**2, 1e-12) * self.folding
-        # The largest difference of an item, which is what the imagined ones have.
-        step = min(1.0, abs(effect) + 3 * math.sqrt(variance)) if self.repeats > 1 else 1.0
-        total = items + IMAGINED_ITEMS
-        centre, spread = effect * items / total, variance * self.clustering * items
-        squares = spread + IMAGINED_ITEMS * (step**2 + effect * centre)
-        reach = critical * math.sqrt(squares / (total * (total - 1)))
-        # The bound moves with the estimate and with its error, which for 0/1 scores go together.
-        slope = reach / (2 * squares) * total
-        if self.repeats == 1 and self.cluster_size == 1:
-            chances = np.array([self.discordance + effect, self.discordance - effect, 0]) / 2
-            chances[2], steps = 1 - self.discordance, np.array([1, -1, 0])
-            pulls = steps - slope * (steps - centre) ** 2
-            noise = math.sqrt(max(items * (chances @ pulls**2 - (chances @ pulls) ** 2), 1e-12))
-        else:
-            noise = math.sqrt(spread + 2 * (slope * spread) ** 2 / (units - 1))
-        return float(norm.cdf((centre - reach - boundary) * total / noise))
 
 
 def plan(
@@ -109,9 +50,9 @@ def plan(
     `repeat_correlation` are those of the differences, in a cluster and in an item.
 
     >>> plan(effect=0.05, discordance=0.2).items
-    636
+    625
     """
-    design = _Design(
+    design = Design(
         claim, margin, alpha, discordance, deviation, cluster_size, icc, repeats, repeat_correlation
     )
     _check(design, effect, items, power)
@@ -137,7 +78,7 @@ def plan(
     )
 
 
-def _units_needed(design: _Design, effect: float, power: float) -> int:
+def _units_needed(design: Design, effect: float, power: float) -> int:
     units = range(_LEAST_UNITS, int(MOST_ITEMS / design.cluster_size))
     at = bisect_left(units, True, key=lambda count: design.power(count, effect) >= power)
     if at == len(units):
@@ -148,14 +89,13 @@ def _units_needed(design: _Design, effect: float, power: float) -> int:
     return units[at]
 
 
-def _least_effect(design: _Design, units: int, power: float) -> float:
+def _least_effect(design: Design, units: int, power: float) -> float:
     from scipy.optimize import brentq
 
     if design.claim == "equivalent":
         raise InputError("equivalence has no least effect: give --effect 0 for its power")
-    lowest = design.margin * (1 if design.claim == "superior" else -1)
     highest = design.discordance or design.margin + 100 * (design.deviation or 0)
-    lowest = max(lowest, -highest)
+    lowest = max(design.boundary, -highest)
     if highest <= lowest or design.power(units, highest) < power:
         raise InputError("so few items cannot reach that power, whatever the effect: add items")
     if design.power(units, lowest) >= power:
@@ -163,7 +103,7 @@ def _least_effect(design: _Design, units: int, power: float) -> float:
     return float(brentq(lambda effect: design.power(units, effect) - power, lowest, highest))
 
 
-def _check(design: _Design, effect: float | None, items: int | None, power: float) -> None:
+def _check(design: Design, effect: float | None, items: int | None, power: float) -> None:
     if effect is None and items is None:
         raise InputError("give --effect for the items needed, or --items for the least effect")
     if (design.discordance is None) == (design.deviation is None):

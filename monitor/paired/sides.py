@@ -19,6 +19,7 @@ from monitor.sources.files.rows import Wanted, listed
 SIDES = ("baseline", "candidate")
 STATUS, SCORERS = "status", ("scorer_version", "scorer_revision")  # Read if they are there.
 _SYSTEM = "system"
+_TURN = "\0turn"  # A column of our own, under a name that no file has.
 _NAMED = "with --item, --score and --system, or in the contract"
 
 
@@ -126,12 +127,12 @@ def _by_rows(table: Table, paired: Paired, labels: Sequence[str]) -> Sides:
         turns = {part.lower(): turn for turn, part in enumerate(parts)}
         turn = np.array([turns.get(system, -1) for system in known])[codes]
         sides.append(
-            replace(table, columns=table.columns | {column: pa.array(turn)}).only(turn >= 0)
+            replace(table, columns=table.columns | {_TURN: pa.array(turn)}).only(turn >= 0)
         )
         several |= len(parts) > 1
     if several and paired.repeat:
         raise InputError("a side's several systems are its repeats: drop --repeat")
-    return Sides((labels[0], labels[1]), (sides[0], sides[1]), column if several else paired.repeat)
+    return Sides((labels[0], labels[1]), (sides[0], sides[1]), _TURN if several else paired.repeat)
 
 
 def _by_tables(sources: Sequence[Source], tables: Sequence[Table], paired: Paired) -> Sides:

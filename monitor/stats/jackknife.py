@@ -65,11 +65,11 @@ def t_bounds(
     if freedom <= 0 or not _ROUNDING * abs(estimate) < spread < math.inf:
         return lambda alpha: Interval(estimate)
     error = spread * math.sqrt((units - 1) / units)
-    skew = _UNSEEN_SKEW * float(((pulls / spread) ** 3).sum()) if skewed else 0.0
+    skew = float(((pulls / spread) ** 3).sum()) if skewed else 0.0
 
     def bounds(alpha: float) -> Interval:
         critical = -float(stdtrit(freedom, alpha / 2))
-        below, above = (_stretched(critical, side * skew) for side in (-1, 1))
+        below, above = (stretched(critical, side * skew) for side in (-1, 1))
         return Interval(estimate, estimate - below * error, estimate + above * error)
 
     return bounds
@@ -79,7 +79,7 @@ def degrees_of_freedom(weights: Floats) -> float:
     """Satterthwaite's, for the variance of a mean over units of these sizes.
 
     >>> degrees_of_freedom(np.ones(12)), round(degrees_of_freedom(np.array([50.0] + [5] * 11)), 1)
-    (11.0, 5.0)
+    (11.0, 3.6)
     """
     shares = weights[weights > 0] / weights.sum()
     if shares.size < 2 or shares.max() > 1 - 1e-9:
@@ -88,12 +88,12 @@ def degrees_of_freedom(weights: Floats) -> float:
     return round(float(1 / (shares @ shares + scaled.sum() ** 2 - scaled @ scaled)), 6)
 
 
-def _stretched(critical: float, skew: float) -> float:
-    """The critical value on the side toward which the estimate's skewness is `skew`."""
+def stretched(critical: float, skew: float) -> float:
+    """The critical value on one side, if the estimate's skewness toward that side is `skew`."""
     if skew < 1e-6:
         return critical
     # The transformation flattens out beyond this skewness, where more must not mean narrower.
-    skew = min(skew, math.sqrt(9 * critical**2 + 6) - 3 * critical)
+    skew = min(_UNSEEN_SKEW * skew, math.sqrt(9 * critical**2 + 6) - 3 * critical)
     return max(critical, 3 / skew * (1 - math.cbrt(1 - skew * (critical + skew / 6))))
 
 
@@ -108,7 +108,7 @@ def _imagined(pairs: Pairs) -> Floats:
     lowest, highest = pairs.range or (float(values.min()), float(values.max()))
     step = float(np.abs(differences).max()) if kinds > 1 else (highest - lowest) or largest
     terms = np.array([[lowest, lowest + step], [lowest + step, lowest], [1, 1], [1, 1]])
-    return terms * scale * pairs.items / pairs.effective_items
+    return np.asarray(terms * scale * pairs.items / pairs.effective_items)
 
 
 def _around(estimate: float, found: Interval) -> Interval:

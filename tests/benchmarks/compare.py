@@ -1,7 +1,8 @@
 """The paired bootstrap beside scipy.stats.bootstrap, at 10,000 resamples.
 
 SciPy is given its best case: one array of differences, the percentile method, and the better of
-two batch sizes. Ours also resamples each system's own mean, for the relative effect.
+two batch sizes. Ours also resamples each system's own mean, for the relative effect. The last
+column is all of `compare`, from a table to its record.
 """
 
 import tracemalloc
@@ -10,6 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.stats import bootstrap
 
+from monitor import compare
 from monitor.stats.pairs import Pairs
 from monitor.stats.resample import percentile
 from tests.benchmarks.workload import cpu_seconds
@@ -19,6 +21,11 @@ RESAMPLES = 10_000
 
 def ours(scores):
     return percentile(Pairs.plain(*scores), RESAMPLES, 0).difference(0.05)
+
+
+def whole(scores):
+    columns = {"item": np.arange(scores.shape[1]), "a": scores[0], "b": scores[1]}
+    return compare(columns, baseline="a", candidate="b", method="percentile")
 
 
 def theirs(scores, draws_at_once):
@@ -31,7 +38,7 @@ def theirs(scores, draws_at_once):
 
 def main() -> None:
     random = np.random.default_rng(0)
-    print(f"{'Scores':12}{'Items':>8}{'Ours':>11}{'SciPy':>11}{'Ratio':>9}{'Our peak':>11}")
+    print("Scores         Items       Ours      SciPy    Ratio   Our peak    compare")
     for items in (100, 1_000, 10_000, 100_000):
         repeats = 3 if items < 10_000 else 1
         for name, scores in (
@@ -48,7 +55,8 @@ def main() -> None:
             tracemalloc.stop()
             print(
                 f"{name:12}{items:>8,}{mine * 1e3:>8,.1f} ms{rival * 1e3:>8,.0f} ms"
-                f"{rival / mine:>8,.1f}x{peak / 1e6:>8.0f} MB",
+                f"{rival / mine:>8,.1f}x{peak / 1e6:>8.0f} MB"
+                f"{cpu_seconds(partial(whole, scores), repeats) * 1e3:>8,.0f} ms",
                 flush=True,
             )
 

@@ -14,7 +14,7 @@ from scipy.stats import norm
 from monitor.decide.claims import claim_holds
 from monitor.decide.proof import Harm
 from monitor.paired import plan
-from monitor.stats import jackknife, ranks
+from monitor.paired.methods import robust
 from monitor.stats.pairs import Pairs
 from monitor.stats.resample import percentile
 
@@ -85,10 +85,6 @@ DESIGNS = {
 }
 
 
-def default(pairs):
-    return (jackknife if pairs.quantile is None else ranks).robust(pairs)
-
-
 def coverage(name, method, runs, seed=0):
     """The share of intervals that hold the truth, and their median width."""
     (draw, truth), random = DESIGNS[name], np.random.default_rng(seed)
@@ -101,7 +97,7 @@ def show_coverage(runs):
     print("| Design | Default | `percentile` | Width over `percentile`'s |\n|---|---|---|---|")
     kept, seeds = True, iter(range(10**9))
     for name in DESIGNS:
-        covered, width = coverage(name, default, runs)
+        covered, width = coverage(name, robust, runs)
         rival, its_width = coverage(name, lambda p: percentile(p, 1000, next(seeds)), runs // 4)
         kept &= covered >= LEAST_COVERAGE
         print(f"| {name} | {covered:.1%} | {rival:.1%} | {width / its_width:.2f} |", flush=True)
@@ -173,7 +169,7 @@ def power(name, runs, seed=0):
     design, random, proven = PLANS[name], np.random.default_rng(seed), 0
     found = plan(**design)
     for _ in range(runs):
-        gain = default(as_planned(random, design, found)).difference(ALPHA)
+        gain = robust(as_planned(random, design, found)).difference(ALPHA)
         least, most = (Harm(-end, found.margin, False) for end in (gain.upper, gain.lower))
         proven += bool(claim_holds(found.claim, least, most))
     return found, proven / runs
