@@ -85,7 +85,7 @@ def logs_for(sample: Sample, users: float) -> float:
     """The lengths of the log that it takes to meet so many distinct users."""
     if users <= len(sample.arrivals):
         return float(sample.arrivals[math.ceil(users) - 1] + 1 - sample.history) / sample.size
-    return _extrapolated(users / len(sample.arrivals), _growth(sample))
+    return extrapolated(users / len(sample.arrivals), _growth(sample))
 
 
 def _growth(sample: Sample) -> float:
@@ -104,14 +104,14 @@ def _need(
 ) -> Need:
     known = np.nan_to_num(np.array(widths), nan=np.inf, posinf=np.inf)
     typical = np.quantile(known, 0.5, axis=0, method="higher").tolist()
-    return Need(key, room, typical[-1], relative, _logs_needed(room, typical, _growth(sample)))
+    return Need(key, room, typical[-1], relative, logs_needed(room, typical, _growth(sample)))
 
 
-def _logs_needed(room: float, widths: Sequence[float], user_growth: float) -> float:
+def logs_needed(room: float, widths: Sequence[float], user_growth: float) -> float:
     """
-    >>> _logs_needed(0.05, [0.1 / part**0.5 for part in FRACTIONS], user_growth=0)
+    >>> logs_needed(0.05, [0.1 / part**0.5 for part in FRACTIONS], user_growth=0)
     4.0
-    >>> _logs_needed(0.05, [0.1 for part in FRACTIONS], user_growth=0)
+    >>> logs_needed(0.05, [0.1 for part in FRACTIONS], user_growth=0)
     inf
     """
     if not room > 0 or math.isinf(widths[-1]):
@@ -120,7 +120,7 @@ def _logs_needed(room: float, widths: Sequence[float], user_growth: float) -> fl
         # In the long run a bound narrows no faster than with the root of the events, and no slower
         # than with that of the users.
         power = min(0.5, math.log(max(widths[-3] / widths[-1], 1), 1 / FRACTIONS[-3]))
-        return _extrapolated(widths[-1] / room, max(power, user_growth / 2))
+        return extrapolated(widths[-1] / room, max(power, user_growth / 2))
     wide = [at for at, width in enumerate(widths) if width > room]
     if not wide:
         return FRACTIONS[0]
@@ -131,5 +131,5 @@ def _logs_needed(room: float, widths: Sequence[float], user_growth: float) -> fl
     return float(FRACTIONS[at] * (FRACTIONS[at + 1] / FRACTIONS[at]) ** part)
 
 
-def _extrapolated(factor: float, power: float) -> float:
+def extrapolated(factor: float, power: float) -> float:
     return float(min(factor, 1e9) ** (1 / power)) if power >= _LEVELLED_OFF else math.inf

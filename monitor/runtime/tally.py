@@ -15,6 +15,7 @@ from monitor.runtime.watermark import Watermark
 from monitor.sources.decode import Decoded
 from monitor.sources.source import Messages, Position, Reading
 from monitor.store.run import StoredRun
+from monitor.trail import extended
 
 MOST_GAPS = 20
 
@@ -31,6 +32,7 @@ class Tally:
         self._pacer = msgspec.structs.replace(stored.pacer)
         self._written_at, self._gaps = stored.written_at, stored.gaps
         self._history_read = stored.history_read
+        self._trail = stored.trail
         self._unseen = True  # Whether anything was added since the last look.
 
     def take(self, reading: Reading, decoded: Decoded, now: float) -> None:
@@ -60,6 +62,7 @@ class Tally:
 
     def look(self) -> None:
         self.report, self._unseen = self.experiment.look(), False
+        self._trail = extended(self._trail, self.report)
 
     def note(self, stored: StoredRun) -> StoredRun:
         """`stored`, brought up to what has been counted."""
@@ -70,6 +73,7 @@ class Tally:
             history_read=self._history_read,
             written_at=self._written_at,
             gaps=self._gaps,
+            trail=self._trail,
         )
 
     def _events(
@@ -112,7 +116,7 @@ class Tally:
     def _count(self, events: Events | None) -> None:
         if events:
             for report in looks(self.experiment, self._pacer, events):
-                self.report = report
+                self.report, self._trail = report, extended(self._trail, report)
             self._unseen = True
 
     def _forewarn(self) -> bool:

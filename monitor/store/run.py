@@ -8,6 +8,7 @@ from monitor.contract import Run
 from monitor.decide.report import Verdict
 from monitor.pacing import Pacer
 from monitor.sources.source import Position
+from monitor.trail import Trail
 
 
 class Override(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +34,7 @@ class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     history_read: bool = False
     written_at: float | None = None  # Of the newest message that counted.
     gaps: tuple[str, ...] = ()
+    trail: Trail = ()
 
     told_share: float | None = None  # By the ramp, a gate or a person. A stop leaves it be.
     published_share: float = 0.0

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from monitor.contract import Contract
 from monitor.sources.files import parquet
@@ -25,17 +26,15 @@ def read_rows(
 def read_fields(
     stream: io.BufferedReader, path: Path, wanted: Wanted, dialect: Dialect
 ) -> Iterator[Rows]:
-    start = stream.peek()
-    opening = start.decode(dialect.encoding, "ignore").lstrip("\ufeff \t\r\n")
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if start.startswith(parquet.SIGNATURE):
+    form = format_of(stream, path, dialect)
+    if form == "parquet":
         if isinstance(stream.raw, io.FileIO) and stream.seekable():
             yield from parquet.read_parquet(stream, wanted.fields)
         else:  # Parquet is read from its end.
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
                 yield from parquet.read_parquet(copy, wanted.fields)
-    elif opening.startswith("{") or (suffixes & _JSON_SUFFIXES and ".csv" not in suffixes):
+    elif form == "json":
         # A line cut inside a character is one broken line, not a file in another encoding.
         text = io.TextIOWrapper(stream, dialect.encoding, "surrogateescape")
         yield from read_json_lines(text, wanted.fields)
@@ -44,6 +43,18 @@ def read_fields(
         header = read_header(text, wanted, dialect.separator or SEPARATORS)
         numbers = Numbers(wanted.numeric, dialect.decimal, header.separator)
         yield from map(numbers.respell, read_delimited(text, header))
+
+
+def format_of(
+    stream: io.BufferedReader, path: Path, dialect: Dialect
+) -> Literal["parquet", "json", "csv"]:
+    start = stream.peek()
+    if start.startswith(parquet.SIGNATURE):
+        return "parquet"
+    opening = start.decode(dialect.encoding, "ignore").lstrip("\ufeff \t\r\n")
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    named_json = suffixes & _JSON_SUFFIXES and ".csv" not in suffixes
+    return "json" if opening.startswith("{") or named_json else "csv"
 
 
 def _numeric_fields(contract: Contract) -> list[str]:

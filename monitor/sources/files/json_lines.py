@@ -24,7 +24,7 @@ def read_json_lines(text: TextIO, fields: Sequence[str]) -> Iterator[Rows]:
             block = block.removeprefix("\ufeff")
             _check_start(block[:200].lstrip())
         lines = block.encode(errors="surrogateescape").split(b"\n")[:-1]
-        decoded, seen = decoder.decode(lines), _sample_fields(lines)
+        decoded, seen = decoder.decode(lines), sample_fields(lines[:_LINES_SAMPLED])
         columns = {field: as_arrow(values) for field, values in decoded.columns.items()}
         columns = {f: c for f, c in columns.items() if c.null_count < len(c) or f in seen}
         positions = np.arange(first, first + len(lines))
@@ -51,10 +51,10 @@ def _check_start(start: str) -> None:
         raise UnicodeError  # UTF-16, whose lines would all be broken for no visible reason.
 
 
-def _sample_fields(lines: Sequence[bytes]) -> list[str]:
-    """The fields of the first few events, to show to someone who has named another."""
+def sample_fields(lines: Sequence[bytes]) -> list[str]:
+    """The fields of a few events, to show to someone who has named another."""
     names: list[str] = []
-    for line in lines[:_LINES_SAMPLED]:
+    for line in lines:
         with suppress(ValueError, RecursionError):
             if isinstance(event := json.loads(line), dict):
                 names += _leaves(event)
