@@ -37,6 +37,9 @@ def compare(
     status: Annotated[
         str | None, Option(metavar="COLUMN", help="ok, timeout, refusal...; by default, status.")
     ] = None,
+    scorer: Annotated[
+        str | None, Option(metavar="COLUMN", help="Its version; by default, scorer_version.")
+    ] = None,
     invalid: Annotated[
         list[str] | None,
         Option(metavar="STATE=POLICY", help="As in timeout=fail or absent=set_apart."),
@@ -103,6 +106,7 @@ def compare(
         strata=stratum,
         weight=weight,
         status=status,
+        scorer=scorer,
         invalid=policies and {state: values[-1] for state, values in policies.items()},
         show=show,
         where=answering.assignments("--where", where),

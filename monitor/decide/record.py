@@ -96,6 +96,9 @@ class Record(Value, frozen=True, kw_only=True):
     selection_history: tuple[Trial, ...] | None = None
     confirmation_set_version: str | None = None
 
+    share: float | None = None
+    time: float | None = None  # Event time.
+    counts: dict[str, dict[str, int]] | None = None  # Users and events by arm, and of each source.
     estimate_a: float | None = None
     estimate_b: float | None = None
     paired_delta: float | None = None
@@ -110,6 +113,7 @@ class Record(Value, frozen=True, kw_only=True):
     offsets: dict[str, int] | None = None  # By partition: the first position that was not read.
     inputs: tuple[Input, ...] = ()
     settings: dict[str, Any] | None = None  # Whatever else the mode needs, as plain JSON.
+    contract_text: str | None = None  # Of a run of the service. Its hash is above.
 
     @staticmethod
     def of(contract: Contract, **found: Any) -> "Record":
@@ -134,7 +138,8 @@ class Record(Value, frozen=True, kw_only=True):
         content = {
             key: value
             for key, value in self.to_dict().items()
-            if key != "decision_id" and value not in (None, [])  # So added fields change no id.
+            if key not in ("decision_id", "contract_text")
+            and value not in (None, [])  # So added fields change no id.
         }
         content["inputs"] = [each.sha256 for each in self.inputs]
         return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:20]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from monitor.arrays import Mask, Rows
@@ -19,6 +18,7 @@ from monitor.paired.pairing import Pairing
 from monitor.paired.recording import record, variation
 from monitor.paired.report import Comparison
 from monitor.paired.sides import SIDES, STATUS
+from monitor.sources.files.rows import listed
 from monitor.stats.jackknife import degrees_of_freedom
 
 _FEW_UNITS = 30
@@ -97,7 +97,9 @@ def _verdict(
     if findings.certain or (stops and not blocked):
         return "stop", (*findings.certain, *stops, *blocked, *holds)
     if blocked or holds:
-        early = (msgspec.structs.replace(reason, code="undecided") for reason in stops)
+        early = (
+            Reason(code="undecided", metric=r.metric, message=f"So far, {r.message}") for r in stops
+        )
         return "continue", (*blocked, *early, *holds)
     proven = [
         Reason(code="proven", metric=name, message=f"{name} is {q.wanted()}: {q.figures(alpha)}.")
@@ -154,6 +156,9 @@ def _notes(
     if apart := int(treated(pairing, meanings, "set_apart").any(axis=0).sum()):
         message = f"Pairs set apart: {apart:,}. The result says nothing about them."
         yield Reason(code="set_apart", message=message)
+    if pairing.sides.lookalikes and (pairing.states == outcomes.ABSENT).any():
+        message = f"Rows of {listed(pairing.sides.lookalikes)} were ignored, as other systems'."
+        yield Reason(code="other_systems", message=message)
     if pairing.unplanned:
         message = f"Pairs left out, since the manifest lacks them: {pairing.unplanned:,}."
         yield Reason(code="unplanned", message=message)

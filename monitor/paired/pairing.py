@@ -40,7 +40,7 @@ class Pairing:
 
     @property
     def items_hash(self) -> str:
-        planned = [self.names[item] for item in np.unique(self.item).tolist()]
+        planned = [self.names[item] for item in _union(self.item).tolist()]
         return hashlib.sha256(msgspec.json.encode(planned)).hexdigest()
 
     def gather(self, side: int, values: Floats) -> Floats:
@@ -59,15 +59,15 @@ def pair_up(sides: Sides, manifest: Table | None, score: Metric, paired: Paired)
     states = [outcomes.states(table, score, paired) for table in sides.tables]
     standing = [_standing(tables[side], keys[side], states[side], paired) for side in (0, 1)]
     found = [keys[side][standing[side]] for side in (0, 1)]
-    if not np.intersect1d(found[0], found[1]).size:
+    if not np.isin(found[0], found[1]).any():
         shown = (_spelled(table, 0, paired) for table in sides.tables)
         raise InputError(
             "the two systems share no key: the baseline has {}, and the candidate {}".format(*shown)
         )
-    seen = planned = np.union1d(*found)
+    seen = planned = _union(*found)
     if manifest is not None:
         planned = _listed(seen, keys[2], width, len(repeats))
-    unplanned = int(np.setdiff1d(seen, planned).size)
+    unplanned = int((~np.isin(seen, planned)).sum())
     planned = _with_repeats(planned, width, len(repeats), paired.repeats)
 
     cluster = np.arange(len(names))
@@ -133,7 +133,7 @@ def _listed(seen: Rows, manifest: Rows, width: int, no_repeat: int) -> Rows:
     any_repeat = manifest % width == no_repeat
     expanded = seen[np.isin(seen // width, manifest[any_repeat] // width)]
     lost = ~np.isin(manifest // width, seen // width)
-    planned: Rows = np.union1d(expanded, manifest[~any_repeat | lost])
+    planned = _union(expanded, manifest[~any_repeat | lost])
     if not np.isin(seen, planned).any():
         raise InputError("the results have none of the manifest's items: is it the right one?")
     return planned
@@ -144,8 +144,13 @@ def _with_repeats(planned: Rows, width: int, no_repeat: int, least: int) -> Rows
     if items.size * least > MAX_ROWS:
         raise InputError(f"paired.repeats: at most {MAX_ROWS:,} pairs can be planned")
     short, turn = np.nonzero(np.arange(1, least) <= (least - counts)[:, None])
-    filled: Rows = np.union1d(planned, items[short] * width + no_repeat + 1 + turn)
-    return filled
+    return _union(planned, items[short] * width + no_repeat + 1 + turn)
+
+
+def _union(*keys: Rows) -> Rows:
+    """Sorted. On keys that are nearly sorted already, NumPy's own is many times slower."""
+    merged = np.sort(np.concatenate(keys), kind="stable")
+    return np.asarray(merged[np.diff(merged, prepend=-1) != 0])
 
 
 def _rows(planned: Rows, keys: Rows, rows: Rows) -> Rows:

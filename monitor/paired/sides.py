@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,13 @@ from monitor.errors import InputError
 from monitor.paired.table import Source, Table, encode, is_path, read_table, stacked
 from monitor.sources.files import Dialect
 from monitor.sources.files.opening import blocks, opened
-from monitor.sources.files.rows import Wanted, listed
+from monitor.sources.files.rows import Wanted, listed, plain
 
 SIDES = ("baseline", "candidate")
-STATUS, SCORERS = "status", ("scorer_version", "scorer_revision")  # Read if they are there.
+STATUS, SCORERS = (
+    "status",
+    ("scorer_version", "scorer_revision", "scorer"),
+)  # Read if they are there.
 _SYSTEM = "system"
 _TURN = "\0turn"  # A column of our own, under a name that no file has.
 _NAMED = "with --item, --score and --system, or in the contract"
@@ -30,6 +34,7 @@ class Sides:
     labels: tuple[str, str]
     tables: tuple[Table, Table]
     repeat: str | None
+    lookalikes: Sequence[str] = ()  # Other systems, whose rows may be misspelt ones of these.
 
 
 def read_sides(
@@ -37,7 +42,7 @@ def read_sides(
 ) -> Sides:
     """`score` is the field that a column named for a system holds."""
     paired = contract.paired
-    labels = [label for label in (paired.baseline, paired.candidate) if label]
+    labels = [str(label) for label in (paired.baseline, paired.candidate) if label]
     if len(labels) == 2 and labels[0].lower() == labels[1].lower():
         raise InputError(f"the baseline and the candidate are both {labels[0]!r}: name two systems")
     wanted = _wanted(contract, score, labels)
@@ -132,7 +137,10 @@ def _by_rows(table: Table, paired: Paired, labels: Sequence[str]) -> Sides:
         several |= len(parts) > 1
     if several and paired.repeat:
         raise InputError("a side's several systems are its repeats: drop --repeat")
-    return Sides((labels[0], labels[1]), (sides[0], sides[1]), _TURN if several else paired.repeat)
+    others = {plain(system): system for system in systems if system.lower() not in used}
+    alike = [others[name] for x in labels for name in get_close_matches(plain(x), others, 1, 0.8)]
+    repeat = _TURN if several else paired.repeat
+    return Sides((labels[0], labels[1]), (sides[0], sides[1]), repeat, alike)
 
 
 def _by_tables(sources: Sequence[Source], tables: Sequence[Table], paired: Paired) -> Sides:

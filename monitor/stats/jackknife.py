@@ -85,7 +85,8 @@ def degrees_of_freedom(weights: Floats) -> float:
     if shares.size < 2 or shares.max() > 1 - 1e-9:
         return 0.0
     scaled = shares**2 / (1 - shares)
-    return round(float(1 / (shares @ shares + scaled.sum() ** 2 - scaled @ scaled)), 6)
+    products = 2 * scaled[1:] @ np.cumsum(scaled)[:-1]  # Of every two different units.
+    return round(float(1 / (shares @ shares + products)), 6)
 
 
 def stretched(critical: float, skew: float) -> float:

@@ -1,5 +1,6 @@
 """Layouts, keys, and the planned denominator."""
 
+import json
 import random
 
 import pandas as pd
@@ -23,7 +24,8 @@ def test_every_layout_and_order_gives_one_answer(tmp_path):
     assert run(shuffled, **options).difference == expected
     assert compare([old, new], **options).difference == expected
     assert compare([new, old], baseline="old", candidate="new", **options).difference == expected
-    for table in (wide, pd.DataFrame(wide), pl.DataFrame(wide)):
+    (lines := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, shuffled)))
+    for table in (lines, wide, pd.DataFrame(wide), pl.DataFrame(wide)):
         assert compare(table, baseline="A", candidate="B", **options).difference == expected
 
 
@@ -82,6 +84,15 @@ def test_the_contract_says_what_a_timeout_means(policy, verdict, pairs, candidat
     )
     assert (found.planned, found.valid) == (40, 39)
     assert found.invalid == {"baseline": {}, "candidate": {"timeout": 1}}
+
+
+def test_a_misspelt_system_is_named_beside_the_pair_that_it_lost():
+    made = rows(CLEAR_GAIN, system=lambda r: {"A": "old", "B": "new"}[r["system"]])
+    made[0]["system"] = "old."
+
+    found = compare(columns(made), baseline="old", candidate="new")
+
+    assert (found.verdict, found.notes[0].code) == ("continue", "other_systems")
 
 
 def test_each_side_has_its_own_causes():
