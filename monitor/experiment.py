@@ -1,7 +1,7 @@
 """One run of one contract: events in, reports out."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +16,7 @@ from monitor.events.batch import Events
 from monitor.events.columns import Columns
 from monitor.events.read import read_events
 from monitor.state.run import RunState
-from monitor.state.table import Changes, Shelf
+from monitor.state.table import STRIPES, Changes, Shelf
 
 STATE_VERSION = 1
 _FIELDS_NAMED, _LONGEST_FIELD = 50, 80
@@ -47,7 +47,7 @@ class Experiment:
     @classmethod
     def restore(
         cls, contract: Contract, run: Run, saved: Iterable[Mapping[str, NDArray[Any]]]
-    ) -> "Experiment":
+    ) -> Self:
         """Resume from one complete set of `changes` and the later ones, in order."""
         experiment = cls.__new__(cls)
         experiment._open(contract, run, Shelf(saved), merged=False)
@@ -127,10 +127,18 @@ class Experiment:
         self._state.refresh()
         return look(self._state, self._ruling, self.run, self._facts["contract"])
 
-    def changes(self, everything: bool = False) -> Changes:
-        """The state that changed since the last call, as copies."""
+    def changes(self, everything: bool = False, *, stripes: range = range(0)) -> Changes:
+        """The state that changed since the last call, and these of its `STRIPES`, as copies.
+
+        Calls in a row that have taken every stripe are together as good as one of `everything`.
+        """
         self._state.flush()
-        return self._shelf.changes(everything)
+        return self._shelf.changes(range(STRIPES) if everything else stripes)
+
+    def weigh(self) -> tuple[int, int]:
+        """The bytes of state that changed since the last call of `changes`, and of all of it."""
+        self._state.flush()
+        return self._shelf.weigh()
 
     def _open(self, contract: Contract, run: Run, shelf: Shelf, merged: bool) -> None:
         self.contract, self.run, self._shelf = contract, run, shelf

@@ -27,6 +27,9 @@ def start(
     control: Label = None,
     canary: Label = None,
     share: Annotated[float | None, typer.Option(metavar="S", help="The first share.")] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="What is tried: retries are counted.")
+    ] = None,
     url: Url = DEFAULT_URL,
 ) -> None:
     """Start a run of a contract, and finish the one before.
@@ -36,7 +39,7 @@ def start(
       monitor start checkout-v2 --run v42 --control v41 --canary v42
     """
     body = {"run": run, "control": control, "canary": canary, "share": fraction("--share", share)}
-    print(summary(call(url, "POST", name, "start", body=body)))
+    print(summary(call(url, "POST", name, "start", body=body | {"candidate": candidate})))
 
 
 def finish(name: Name, run: OnlyRun = None, url: Url = DEFAULT_URL) -> None:
@@ -84,6 +87,18 @@ def override(
         raise InputError("give either --verdict with --reason, or --clear")
     body = {"verdict": verdict, "reason": reason, "run": run}
     print(summary(call(url, "POST", name, "override", body=body)))
+
+
+def accept_gap(name: Name, reason: Why, run: OnlyRun = None, url: Url = DEFAULT_URL) -> None:
+    """Let a run go on although messages were lost. It goes on record.
+
+    A later gap holds the run again.
+
+    \b
+    Example:
+      monitor accept-gap checkout-v2 --reason "Both arms lost the same ten minutes"
+    """
+    print(summary(call(url, "POST", name, "accept-gap", body={"reason": reason, "run": run})))
 
 
 def share(

@@ -1,7 +1,7 @@
 """Exit codes, which pipelines act on."""
 
 PASSED = 0
-STOPPED = 1
+STOPPED = DISAGREES = 1
 BAD_INPUT = 2
 UNDECIDED = 3
 CRASHED = 70  # EX_SOFTWARE. Python's own code for a crash is 1, which would read as `stop`.

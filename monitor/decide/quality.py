@@ -10,6 +10,7 @@ from monitor.decide.situation import Situation
 from monitor.decide.views import ARMS, Views
 from monitor.decide.words import number, percent
 from monitor.events.batch import ORDINARY
+from monitor.state.intake import MAX_USERS
 from monitor.state.run import RunState
 from monitor.state.stage import Census
 from monitor.stats.boundary import OPEN
@@ -29,6 +30,12 @@ def fields_seen(state: RunState) -> str:
 def check_log(state: RunState, situation: Situation) -> Iterator[Reason]:
     health = situation.contract.health
     bad = {why: count for why, count in state.intake.rejected.items() if why not in ORDINARY}
+    if turned_away := bad.pop("too_many_users", 0):
+        yield Reason(
+            code="too_many_users",
+            message=f"A run holds at most {MAX_USERS:,} users, and {turned_away:,} events of later"
+            " ones were not counted. Take a sample of users with events.where, in a new run.",
+        )
     counted = sum(stage.census(arm).events for stage in state.cohort.stages for arm in ARMS)
     if state.join:
         counted += sum(state.join.outcomes[name].facts["events"] for name in state.contract.sources)

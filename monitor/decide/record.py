@@ -50,6 +50,15 @@ class Input(Value, frozen=True, kw_only=True):
             raise InputError(f"{path}: {error.strerror}") from None
         return Input(role=role, path=str(path), sha256=digest)
 
+    def find(self, folder: Path) -> Path:
+        """The file, if it is as it was. A relative path starts at `folder`."""
+        path = folder / self.path
+        if "\0" in self.path or not path.is_file():
+            raise InputError(f"{str(path)[:300]!r} is no file: is --folder where it was made?")
+        if Input.of(self.role, path).sha256 != self.sha256:
+            raise InputError(f"{path} has changed since the decision")
+        return path
+
 
 class Trial(Value, frozen=True, kw_only=True):
     """A candidate that was tried earlier on the same data."""

@@ -33,6 +33,8 @@ class Rejection(IntEnum):
     NOT_JSON = 11
     EMPTY = 12
     TOO_LARGE = 13
+    # Holds, however few.
+    TOO_MANY_USERS = 14
 
     @property
     def label(self) -> str:

@@ -101,8 +101,8 @@ def _flagger_run(service: Service, call: Call, hook: Hook) -> Status | None:
         newest = found
     if call.trusted and hook == "pre-rollout" and (newest is None or newest.finished):
         automatic = service.contract(call.experiment).rollout.automatic
-        share = None if automatic else 0.0
-        return runs.start(service, call.experiment, run_id, call.control, call.canary, share)
+        share, labels = None if automatic else 0.0, (call.control, call.canary)
+        return runs.start(service, call.experiment, run_id, *labels, share, call.run)
     return newest
 
 

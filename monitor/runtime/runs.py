@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from monitor.contract import Contract, Run
 from monitor.errors import InputError
+from monitor.experiment import Experiment
 from monitor.runtime import ramp
 from monitor.runtime.service import Conflict, Refusal, Service
 from monitor.runtime.status import Status
-from monitor.store.run import Override
+from monitor.store.run import Acceptance, Override
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,13 @@ def start(
     control: str | None = None,
     canary: str | None = None,
     share: float | None = None,
+    candidate: str | None = None,
 ) -> Status:
     """Finish the current run and begin another. To repeat this changes nothing."""
     with service.deciding():
         contract, now = service.contract(name), time.time()
         run = Run(run_id, now, control and control.strip(), canary and canary.strip())
-        _check(run, contract)
+        _check(run, contract, candidate)
         if same := service.status_of_run(name, run_id):
             if same.finished:
                 raise Conflict(f"{name}: run {run_id} is finished. A retry needs a new id")
@@ -41,7 +43,7 @@ def start(
             return same
         service.finish(name)
         history_from = max(now - service.timing.history, _clean_from(service.status(name)))
-        service.begin(name, run, share, min(history_from, now))
+        service.begin(name, run, share, min(history_from, now), candidate)
         log.info("%s: run %s has started", name, run_id)
         return service.status(name)
 
@@ -80,8 +82,22 @@ def override(
             verdict=verdict, reason=_checked_reason(reason), at=now, of_stop=stopped
         )
         watch.stored = replace(watch.stored, override=word)
-        watch.settle(now)
+        watch.settle(now, occasion="override")
         log.info("%s: the override is now %s", name, verdict or "taken back")
+        return service.status(name)
+
+
+def accept_gaps(service: Service, name: str, reason: str, run_id: str | None = None) -> Status:
+    """Let the run advance and promote in spite of the gaps so far. A later one holds it again."""
+    with service.deciding():
+        watch, now = service.watch(name, run_id), time.time()
+        stored = watch.stored
+        if not stored.gaps:
+            raise Conflict(f"{name}: the run has no gap to accept")
+        word = Acceptance(gaps=stored.gaps, reason=_checked_reason(reason), at=now)
+        watch.stored = replace(stored, gaps=(), accepted=(*stored.accepted, word))
+        watch.settle(now, occasion="accept-gap")
+        log.info("%s: its gaps are accepted", name)
         return service.status(name)
 
 
@@ -113,6 +129,7 @@ def add(service: Service, name: str, text: str) -> Status:
         raise Refusal(str(error)) from None
     if contract.name != name:
         raise Refusal(f"this contract is named {contract.name}, and the URL names another")
+    Experiment(contract).look()  # A bug here must not end the service, nor be stored.
     with service.deciding():
         service.add(contract, text)
         return service.status(name)
@@ -138,15 +155,15 @@ def _clean_from(last: Status) -> float:
     return (rolled_back_at or stored.finished_at or 0.0) + assignment.settle
 
 
-def _check(run: Run, contract: Contract) -> None:
+def _check(run: Run, contract: Contract, candidate: str | None) -> None:
     if not _RUN_ID.fullmatch(run.id or ""):
         raise Refusal(
             'a run\'s id is up to 100 letters, digits, ".", "_" and "-", and starts with a letter'
             " or a digit"
         )
-    for label in (run.control, run.canary):
+    for label in (run.control, run.canary, candidate):
         if label is not None and not (0 < len(label) <= _LONGEST_LABEL and label.isprintable()):
-            raise Refusal(f"an arm's label is 1 to {_LONGEST_LABEL} printable characters")
+            raise Refusal(f"a label or a candidate is 1 to {_LONGEST_LABEL} printable characters")
     control, canary = run.control or contract.events.control, run.canary or contract.events.canary
     if control.lower() == canary.lower():
         raise Refusal("the control and the canary must have different labels")

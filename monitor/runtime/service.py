@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from monitor.contract import Contract, Run
+from monitor.decide.report import Report
 from monitor.errors import InputError
 from monitor.runtime.feed import Closed, Feed, describe_bug, merge
+from monitor.runtime.records import earlier_trials, name_candidate
 from monitor.runtime.status import Progress, Status, Timing
 from monitor.runtime.watch import Surroundings, Watch
 from monitor.runtime.webhook import Courier
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 MOST_EXPERIMENTS = 500
 STUCK_SECONDS = 300
+_PIECES_A_TICK = 4
 
 
 class Refusal(InputError):
@@ -39,6 +42,7 @@ class Service:
 
     A failure there, such as a full disk, closes the service: what is in memory may be half
     changed, so it is neither stored nor published, and a restart goes on from the last checkpoint.
+    Stored runs are loaded when it is first entered.
     """
 
     def __init__(
@@ -58,6 +62,7 @@ class Service:
         self._contracts: dict[str, tuple[Contract, str]] = {}
         self._statuses: dict[str, Status] = {}
         self._watches: dict[str, Watch] = {}
+        self._unloaded: list[tuple[Contract, StoredRun, Report]] = []
         self._lock, self._closed = threading.RLock(), False
 
         given = [(Contract.parse(text), text) for text in contract_texts]
@@ -105,6 +110,8 @@ class Service:
             if self._closed:
                 raise Closed("the monitor is ending")
             try:
+                while self._unloaded:
+                    self._feed(Watch(self._around, *self._unloaded.pop(0), time.time()))
                 yield
             except Refusal:
                 raise
@@ -121,6 +128,7 @@ class Service:
             with self.deciding():
                 if watch := self._watches.get(name):
                     watch.settle(time.time())
+        self.store.tidy(_PIECES_A_TICK)
 
     def close(self) -> None:
         """Take a last checkpoint, unless the service has failed."""
@@ -146,8 +154,16 @@ class Service:
             raise Conflict(f"{name}: the run is finished. `monitor start` begins another")
         return self._watches[name]
 
-    def begin(self, name: str, run: Run, share: float | None, history_from: float | None) -> None:
+    def begin(
+        self,
+        name: str,
+        run: Run,
+        share: float | None = None,
+        history_from: float | None = None,
+        candidate: str | None = None,
+    ) -> None:
         contract, text = self._contracts[name]
+        candidate = name_candidate(contract, run, candidate)
         if share is None and contract.rollout.automatic:
             share = contract.rollout.compared_shares[0]
         stored = StoredRun(
@@ -156,6 +172,8 @@ class Service:
             contract_text=text,
             origin=self._origin.name,
             position=Position(since=history_from),
+            candidate=candidate,
+            trials=earlier_trials(self.store, name, candidate),
             history_from=history_from,
             told_share=share,
         )
@@ -164,7 +182,7 @@ class Service:
     def finish(self, name: str) -> None:
         if watch := self._watches.pop(name, None):
             self._unfeed(watch)
-            watch.finish(time.time())
+            watch.settle(time.time(), occasion="finish")
             log.info("%s: run %s is finished", name, watch.stored.run.id or "-")
 
     def set_aside(self, watch: Watch, error: Exception) -> None:
@@ -216,9 +234,11 @@ class Service:
     def _serve(self, contract: Contract, text: str, saved: Saved | None) -> None:
         self._contracts[contract.name] = contract, text
         if saved is None:
-            self.begin(contract.name, Run(), None, None)
+            self.begin(contract.name, Run())
         elif saved[0].finished_at is None:
-            self._feed(Watch(self._around, contract, *saved, time.time()))
+            # A large state takes a while to load, and its verdict can be served meanwhile.
+            self.publish(Status(contract, *saved, Progress(), self.timing))
+            self._unloaded.append((contract, *saved))
         else:
             self.publish(self.frozen(saved))
 

@@ -4,6 +4,7 @@ Nothing here needs the reader to be alive, so one that is stuck cannot leave `pr
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -52,6 +53,8 @@ class Status:
         lagging = self._older(self.progress.caught_up_at, now - self.timing.max_lag)
         stale = self._older(self.stored.written_at, now - self.timing.stale_after)
         holds, report = self._holds(now, lagging, stale), self.report
+        if self.stored.accepted or self.stored.trials:
+            report = replace(report, notes=(*report.notes, *self._notes()))
         if report.verdict == "stop":
             report = replace(report, notes=(*report.notes, *(h for h in holds if h.code == "gap")))
         elif report.verdict == "continue":
@@ -68,7 +71,8 @@ class Status:
 
     def _holds(self, now: float, lagging: bool, stale: bool) -> tuple[Reason, ...]:
         stored, report = self.stored, self.report
-        holds = [("gap", f"{gap} Start a new run, or override this one.") for gap in stored.gaps]
+        remedy = "Start a new run, or accept the loss with `monitor accept-gap`."
+        holds = [("gap", f"{gap} {remedy}") for gap in stored.gaps]
         if lagging:
             holds.append(("lag", self._lag(now)))
         if stale:
@@ -79,6 +83,17 @@ class Status:
             share = f"{(stored.told_share or 0) * 100:g}%"
             holds.append(("next_stage", f"The share is now {share}: waiting for its events."))
         return tuple(Reason(code=code, message=message) for code, message in holds)
+
+    def _notes(self) -> Iterator[Reason]:
+        for each in self.stored.accepted:
+            message = f"{' '.join(each.gaps)} Accepted: {each.reason}"
+            yield Reason(code="gap_accepted", message=message)
+        if trials := self.stored.trials:
+            message = (
+                f"This is try {len(trials) + 1} of this candidate, and the last ended in"
+                f" {trials[-1].decision}. The error rates hold for each try, and add up over them."
+            )
+            yield Reason(code="retry", message=message)
 
     def _lag(self, now: float) -> str:
         progress = self.progress

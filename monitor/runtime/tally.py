@@ -30,7 +30,8 @@ class Tally:
         self.progress = Progress()
         self._stored = stored
         self._pacer = msgspec.structs.replace(stored.pacer)
-        self._written_at, self._gaps = stored.written_at, stored.gaps
+        self._written_at = stored.written_at
+        self._gaps: tuple[str, ...] = ()  # Those that `note` has yet to pass on.
         self._history_read = stored.history_read
         self._trail = stored.trail
         self._unseen = True  # Whether anything was added since the last look.
@@ -66,13 +67,14 @@ class Tally:
 
     def note(self, stored: StoredRun) -> StoredRun:
         """`stored`, brought up to what has been counted."""
+        gaps, self._gaps = (*stored.gaps, *self._gaps)[:MOST_GAPS], ()
         return msgspec.structs.replace(
             stored,
             position=self.watermark.position(self.read),
             pacer=msgspec.structs.replace(self._pacer),
             history_read=self._history_read,
             written_at=self._written_at,
-            gaps=self._gaps,
+            gaps=gaps,
             trail=self._trail,
         )
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from monitor.contract import Contract
+from monitor.decide.record import Record
 from monitor.decide.report import Report
-from monitor.experiment import Experiment
 from monitor.runtime import ramp
+from monitor.runtime.records import Occasion, record_turn
 from monitor.runtime.status import Served, Status, Timing
 from monitor.runtime.tally import Tally
 from monitor.runtime.webhook import describe_change
+from monitor.runtime.witness import Turn, Witness
 from monitor.store.database import Store
 from monitor.store.run import StoredRun
 
@@ -42,19 +44,30 @@ class Watch:
         """With the `report` that was stored the run resumes, and with none it is new."""
         self._around, self.contract, self.stored = around, contract, stored
         if report is None:
-            experiment = Experiment(contract, run=stored.run)
+            experiment = Witness(contract, run=stored.run)
         else:
-            experiment = Experiment.restore(contract, stored.run, around.store.changes(stored))
+            experiment = Witness.restore(contract, stored.run, around.store.changes(stored))
+        experiment.resume(stored.journal, report)
+        self._witness = experiment
         # A resumed run does not look: it may have been stored between two points of the grid.
         self.tally = Tally(experiment, stored, report or experiment.look())
         self._saved = (stored, report) if report else None
         self._opened_at = now
         self.settle(now)
 
-    def settle(self, now: float, *, checkpoint: bool = False) -> None:
-        """Act on the last look, store what is due, and only then publish."""
+    def settle(
+        self, now: float, *, checkpoint: bool = False, occasion: Occasion | None = None
+    ) -> None:
+        """Act on the last look, store what is due, and only then publish.
+
+        An `occasion` gets a look and a record of its own. That of "finish" freezes the run: its
+        report and its records stay, and the state behind them goes.
+        """
+        if occasion:
+            self.tally.look()
         self.stored = self.tally.note(self.stored)
         self.stored = ramp.note_stop(self._status(), now)
+        records = self._records(now, occasion)
         served = self._status().at(now)
         self.stored = ramp.climb(served, now)
         webhooks = self._announce(served, now)
@@ -64,22 +77,21 @@ class Watch:
         if moved and self.stored.told_share is not None:
             # Where no one tells us the share, nothing says that routers follow ours.
             self.tally.experiment.tell_share(self.stored.published_share, now)
+        self.stored = replace(self.stored, journal=self._witness.journal)
+        if occasion == "finish":
+            self.stored = replace(self.stored, finished_at=now)
         due = checkpoint or abs(now - self.stored.stored_at) >= self._around.timing.checkpoint_every
-        if (
-            moved
-            or (report and report.verdict != self.tally.report.verdict)
-            or (due and (before != self.stored or report is not self.tally.report))
-        ):
-            self._save(now, webhooks)
+        if moved or records or (due and (before != self.stored or report is not self.tally.report)):
+            self._save(now, records, webhooks)
         self._around.publish(self._status())
 
-    def finish(self, now: float) -> None:
-        """Freeze the run. Its report stays, and the state behind it goes."""
-        self.tally.look()
-        self.settle(now)
-        self.stored = replace(self.stored, finished_at=now, stored_at=now)
-        self._around.store.save(self.stored, self.tally.report, whole=True)
-        self._around.publish(self._status())
+    def _records(self, now: float, occasion: Occasion | None) -> list[Record]:
+        turns, self._witness.turns = self._witness.turns, []
+        records = [record_turn(self.stored, turn, "verdict", now) for turn in turns]
+        if occasion:
+            turn = Turn(self.tally.report, self._witness.journal)
+            records.append(record_turn(self.stored, turn, occasion, now))
+        return records
 
     def _status(self) -> Status:
         tally = self.tally
@@ -100,12 +112,11 @@ class Watch:
         log.info("%s: verdict %s (%s), action %s", self.contract.name, saying[0], codes, saying[1])
         return [describe_change(served, said[0], now)] if self._around.webhooks else []
 
-    def _save(self, now: float, webhooks: list[bytes]) -> None:
+    def _save(self, now: float, records: list[Record], webhooks: list[bytes]) -> None:
         store, report = self._around.store, self.tally.report
-        whole = store.wants_whole(self.stored)
-        changes = self.tally.experiment.changes(everything=whole)
+        state = self._witness if self.stored.finished_at is None else None
         self.stored = replace(self.stored, stored_at=now)
-        store.save(self.stored, report, changes, whole=whole, webhooks=webhooks)
+        store.save(self.stored, report, state, records=records, webhooks=webhooks)
         self._saved = self.stored, report
 
 

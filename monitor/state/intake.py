@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, NO_ARM, Codes, Floats, Mask, Rows, scramble
+from monitor.arrays import CANARY, CONTROL, NO_ARM, Codes, Floats, Keys, Mask, Rows, scramble
 from monitor.contract import Contract, Run
 from monitor.contract.sections import MAX_STAGES
 from monitor.events.batch import Events, Rejection
@@ -25,8 +25,10 @@ _STILL_A_WITNESS = np.isin(
         Rejection.BAD_TIME,
         Rejection.BAD_SHARE,
         Rejection.TOO_MANY_SHARES,
+        Rejection.TOO_MANY_USERS,
     ],
 )
+MAX_USERS = 50_000_000
 
 
 class Admitted(NamedTuple):
@@ -73,6 +75,9 @@ class Intake:
         users, served = events.user[at], np.where(shares[at] > 0, events.served[at], CONTROL)
         if self._per_request:  # A user is a unit of its own in each arm.
             users = np.where(served == CANARY, scramble(users), users)
+        if len(self._users) + len(users) > MAX_USERS and (over := self._beyond_limit(users)).any():
+            rejection[np.arange(len(events))[at][over]] = Rejection.TOO_MANY_USERS
+            at, users, served = _kept(rejection), users[~over], served[~over]
         rows, firsts = self._users.add(users)
         arms = served
         if self._splitter:
@@ -130,6 +135,11 @@ class Intake:
             known.append(float(shares[new.argmax()]))
             new &= shares != known[-1]
         rejection[new] = Rejection.TOO_MANY_SHARES
+
+    def _beyond_limit(self, users: Keys) -> Mask:
+        """The events of new users for whom there is no room. The first to come are let in."""
+        new, firsts = np.unique(users[self._users.find(users) < 0], return_index=True)
+        return np.isin(users, new[firsts.argsort()[MAX_USERS - len(self._users) :]])
 
     def _keep_history_clean(self, events: Events, shares: Floats, rejection: Codes) -> None:
         """History is what came before the rollout, from the version that is now the control."""

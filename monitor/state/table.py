@@ -11,6 +11,8 @@ from monitor.arrays import Rows
 
 Changes = dict[str, NDArray[Any]]
 
+STRIPES = 512  # A table's blocks of rows belong to the stripes in turn. Stored state relies on both.
+_BLOCK = 256
 _FACTS, _ROWS, _SIZE = "facts", "_rows", "_size"
 
 
@@ -55,9 +57,17 @@ class Table:
         self._changed[:] = False
         self.size = 0
 
-    def changes(self, everything: bool) -> Changes:
-        rows = np.arange(self.size) if everything else np.flatnonzero(self._changed[: self.size])
-        self._changed[: self.size] = False
+    def weigh(self) -> tuple[int, int]:
+        """The bytes of the changed rows, and of all."""
+        width = sum(column.strides[0] for column in self._columns.values())
+        return width * int(np.count_nonzero(self._changed[: self.size])), width * self.size
+
+    def changes(self, stripes: range) -> Changes:
+        changed = self._changed[: self.size]
+        for turn in range(0, self.size, STRIPES * _BLOCK):
+            changed[turn + stripes.start * _BLOCK : turn + stripes.stop * _BLOCK] = True
+        rows = np.flatnonzero(changed)
+        changed[:] = False
         parts: Changes = {_SIZE: np.array([self.size])}
         if len(rows):
             parts |= {name: column.take(rows, axis=0) for name, column in self._columns.items()}
@@ -100,10 +110,14 @@ class Shelf:
         facts = self._facts[name] = defaults | self._facts.get(name, {})
         return facts
 
-    def changes(self, everything: bool) -> Changes:
+    def weigh(self) -> tuple[int, int]:
+        weights = [table.weigh() for table in self._tables.values()]
+        return sum(changed for changed, _ in weights), sum(whole for _, whole in weights)
+
+    def changes(self, stripes: range) -> Changes:
         changes: Changes = {_FACTS: np.frombuffer(json.dumps(self._facts).encode(), np.uint8)}
         for name, table in self._tables.items():
-            changes |= {f"{name}:{key}": part for key, part in table.changes(everything).items()}
+            changes |= {f"{name}:{key}": part for key, part in table.changes(stripes).items()}
         return changes
 
     def _apply(self, changes: Mapping[str, NDArray[Any]]) -> None:

@@ -5,9 +5,11 @@ from typing import Literal
 import msgspec
 
 from monitor.contract import Run
+from monitor.decide.record import Trial
 from monitor.decide.report import Verdict
 from monitor.pacing import Pacer
 from monitor.sources.source import Position
+from monitor.store.journal import Journal
 from monitor.trail import Trail
 
 
@@ -20,6 +22,14 @@ class Override(msgspec.Struct, frozen=True, kw_only=True):
     of_stop: bool  # Whether the run had stopped by then.
 
 
+class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
+    """A person's word that these gaps need not hold the run."""
+
+    gaps: tuple[str, ...]
+    reason: str
+    at: float
+
+
 class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     """Times are the wall clock's."""
 
@@ -27,13 +37,17 @@ class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     run: Run
     contract_text: str
     origin: str
+    candidate: str | None = None
+    trials: tuple[Trial, ...] = ()  # Its earlier runs.
 
     position: Position  # Of the first messages that the state does not hold.
     pacer: Pacer = msgspec.field(default_factory=Pacer)
     history_from: float | None = None
     history_read: bool = False
     written_at: float | None = None  # Of the newest message that counted.
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()  # Those not accepted.
+    accepted: tuple[Acceptance, ...] = ()
+    journal: Journal = Journal()
     trail: Trail = ()
 
     told_share: float | None = None  # By the ramp, a gate or a person. A stop leaves it be.

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from monitor.runtime import runs
 from monitor.runtime.service import Unknown
 from monitor.runtime.status import Status
+from monitor.store.database import MOST_RECORDS
 from monitor.web.exchange import (
     Json,
     Share,
@@ -37,9 +38,10 @@ class _Start(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     control: str | None = None
     canary: str | None = None
     share: Share | None = None
+    candidate: str | None = None
 
 
-class _Stop(_Change, kw_only=True):
+class _Reasoned(_Change, kw_only=True):
     reason: str
 
 
@@ -126,6 +128,19 @@ def _run(request: Request) -> Response:
     return _answer(request, describe(status, trusted=is_trusted(request)))
 
 
+def _records(request: Request) -> Response:
+    """They outlive their run's state, and their experiment's retirement."""
+    service, name = service_of(request), request.path_params["name"]
+    if (run_id := request.path_params.get("run")) is None:
+        run_id = service.status(name).stored.run.id
+    elif not service.store.run(name, run_id := None if run_id == "-" else run_id):
+        raise Unknown(f"{name[:100]!r} has no run {(run_id or '-')[:100]!r}")
+    records = service.store.records(name, run_id, MOST_RECORDS)
+    if not is_trusted(request):  # Its filters may name users, and its comments anything.
+        records = [msgspec.structs.replace(record, contract_text=None) for record in records]
+    return _answer(request, {"records": records})
+
+
 async def _share(request: Request) -> Response:
     status = service_of(request).status(request.path_params["name"])
     contract, run, fields = status.contract, status.stored.run, status.contract.events
@@ -186,10 +201,13 @@ ROUTES = [
     Route("/v1/experiments/{name}", _retire, methods=["DELETE"]),
     Route("/v1/experiments/{name}/runs", _runs),
     Route("/v1/experiments/{name}/runs/{run}", _run),
+    Route("/v1/experiments/{name}/records", _records),
+    Route("/v1/experiments/{name}/runs/{run}/records", _records),
     Route("/v1/experiments/{name}/share", _share),
-    _change("start", _Start, runs.start, "run", "control", "canary", "share"),
+    _change("start", _Start, runs.start, "run", "control", "canary", "share", "candidate"),
     _change("finish", _Change, runs.finish, "run"),
-    _change("stop", _Stop, runs.stop, "reason", "run"),
+    _change("stop", _Reasoned, runs.stop, "reason", "run"),
+    _change("accept-gap", _Reasoned, runs.accept_gaps, "reason", "run"),
     _change("override", _Override, runs.override, "verdict", "reason", "run"),
     _change("share", _Tell, runs.tell_share, "share", "run"),
 ]

@@ -48,6 +48,7 @@ def serve(
     thread.start()
     try:
         with suppress(Closed):
+            service.tick()
             while not ending.wait(_TICK_SECONDS):
                 if not thread.is_alive():
                     raise RuntimeError("the HTTP server has ended")

@@ -6,13 +6,12 @@ import subprocess
 import time
 from functools import partial
 
-import pytest
-
 from monitor import Contract, Experiment
 from monitor.runtime import tally
 from monitor.runtime.watermark import Watermark
 from monitor.sources import kafka
 from monitor.sources.kafka import KafkaSource
+from tests.durability.agreement import roughly
 from tests.parts.install import program
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually
@@ -24,15 +23,6 @@ from tests.parts.traffic import NAME, contract, events
 def watching(folder, broker, topic, contracts=None, *options):
     source = ["--kafka", broker.address, "--topic", topic]
     return Monitor(folder, contracts or [contract()], [*source, *options])
-
-
-def roughly(part):
-    """Sums that are taken in other steps differ in their last digits."""
-    if isinstance(part, dict):
-        return {key: roughly(value) for key, value in part.items()}
-    if isinstance(part, list):
-        return [roughly(value) for value in part]
-    return pytest.approx(part, rel=1e-9, abs=0) if isinstance(part, float) else part
 
 
 def test_prometheus_sees_harm_stop_no_harm_promote_and_no_data_continue(broker, tmp_path):

@@ -66,7 +66,7 @@ def test_twenty_releases_keep_their_reports_and_one_state_and_one_reader(tmp_pat
         listed = monitor.http.get(f"/v1/experiments/{NAME}/runs").json()["runs"]
     assert [each["run"] for each in listed] == [None, *(f"v{number}" for number in range(20))]
     with closing(sqlite3.connect(tmp_path / "state" / "monitor.sqlite")) as sql:
-        assert sql.execute("SELECT count(DISTINCT run) FROM changes").fetchone() == (2,)
+        assert sql.execute("SELECT count(DISTINCT run) FROM pieces").fetchone() == (2,)
 
 
 def test_a_finished_run_is_frozen(tmp_path):

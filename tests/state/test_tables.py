@@ -4,7 +4,7 @@ from monitor.arrays import scramble
 from monitor.state.clock import Clock
 from monitor.state.index import Index
 from monitor.state.recent_ids import RecentIds
-from monitor.state.table import Shelf
+from monitor.state.table import STRIPES, Shelf
 
 
 def keys(numbers):
@@ -30,10 +30,10 @@ def test_changes_hold_only_the_rows_that_changed_and_restore_the_whole():
     table = shelf.table("t", value=np.float64)
     table.append(100_000)
     table["value"][:100_000] = np.arange(100_000)
-    whole = shelf.changes(everything=True)
+    whole = shelf.changes(range(STRIPES))
     table["value"][[5, 77]] = -1
     table.mark(np.array([5, 77]))
-    later = shelf.changes(everything=False)
+    later = shelf.changes(range(0))
     assert sum(part.nbytes for part in later.values()) < 100
     restored = Shelf([whole, later]).table("t")
     assert np.array_equal(restored["value"][: restored.size], table["value"][: table.size])

@@ -1,0 +1,92 @@
+"""The decision records of a run of the service."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from monitor.contract import Contract, Run
+from monitor.decide.record import Record, Trial
+from monitor.decide.recording import record_of
+from monitor.decide.report import Reason, Report
+from monitor.runtime.witness import Turn
+from monitor.store.database import Store
+from monitor.store.journal import Journal
+from monitor.store.run import Acceptance, Override, StoredRun
+
+Occasion = Literal["verdict", "override", "accept-gap", "finish"]
+
+
+class Basis(msgspec.Struct, frozen=True, kw_only=True):
+    """A record's `settings`: what it takes, besides the contract and the log, to make it again."""
+
+    occasion: Occasion
+    at: float
+    run: Run
+    candidate: str | None
+    origin: str
+    history_from: float | None
+    journal: Journal
+    gaps: tuple[str, ...]
+    accepted: tuple[Acceptance, ...]
+    override: Override | None
+
+
+def record_turn(stored: StoredRun, turn: Turn, occasion: Occasion, now: float) -> Record:
+    """By the run's own contract: a restart may have brought one with another `[about]`."""
+    basis = Basis(
+        occasion=occasion,
+        at=now,
+        run=stored.run,
+        candidate=stored.candidate,
+        origin=stored.origin,
+        history_from=stored.history_from,
+        journal=turn.journal,
+        gaps=stored.gaps,
+        accepted=stored.accepted,
+        override=stored.override,
+    )
+    return make_record(stored.contract_text, turn.report, basis, stored.trials)
+
+
+def make_record(text: str, report: Report, basis: Basis, trials: tuple[Trial, ...]) -> Record:
+    limits = [*basis.gaps]
+    limits += [f"{gap} Accepted: {each.reason}" for each in basis.accepted for gap in each.gaps]
+    if basis.override:
+        limits.append(f"Overridden to {basis.override.verdict}: {basis.override.reason}")
+    if trials:
+        limits.append(
+            f"This is try {len(trials) + 1} of this candidate. The error rates hold for each try,"
+            " and add up over them."
+        )
+    if basis.gaps and report.verdict in ("advance", "promote"):
+        holds = tuple(Reason(code="gap", message=gap) for gap in basis.gaps)
+        report = replace(report, verdict="continue", reasons=holds)
+    return record_of(
+        Contract.parse(text),
+        report,
+        *limits,
+        system_a_revision=basis.run.control,
+        system_b_revision=basis.candidate,
+        selection_history=trials,
+        offsets=basis.journal.offsets,
+        settings=msgspec.to_builtins(basis),
+        contract_text=text,
+    )
+
+
+def name_candidate(contract: Contract, run: Run, given: str | None) -> str | None:
+    """What tells a retry from a new release."""
+    told = Record.of(contract, mode="live", decision="continue").system_b_revision
+    own_label = run.canary if run.canary != contract.events.canary else None
+    return given or own_label or told or run.id
+
+
+def earlier_trials(store: Store, name: str, candidate: str | None) -> tuple[Trial, ...]:
+    """The last word of each earlier run of this candidate."""
+    return tuple(
+        Trial(candidate=candidate, decision=last.decision, decision_id=last.decision_id)
+        for run_id in (store.runs_of(name, candidate) if candidate else ())
+        for last in store.records(name, run_id, 1)
+        if candidate
+    )
