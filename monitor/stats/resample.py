@@ -11,7 +11,7 @@ from monitor.stats.interval import Interval
 from monitor.stats.pairs import Effects, Pairs, quotients, relative
 
 _BLOCK = 256  # Units. Sixteen random bits then pick two of them.
-_DRAWS = 1 << 15  # At a time, to stay in the processor's cache.
+_DRAWS = 1 << 16  # At a time, to stay in the processor's cache.
 _UNITS_PER_KIND = 64  # A binomial draw costs about as much as drawing this many units.
 
 
