@@ -1,9 +1,12 @@
 """Arguments and options that several commands take."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from monitor.errors import InputError
 
 ContractFile = Annotated[Path, typer.Argument(metavar="CONTRACT", help="The contract's TOML file.")]
 LogFiles = Annotated[
@@ -31,3 +34,18 @@ History = Annotated[
 Jobs = Annotated[
     int | None, typer.Option(min=1, max=64, metavar="N", help="Processes; by default, one a core.")
 ]
+
+
+def named_places(options: Iterable[str], kind: str) -> dict[str, list[str]]:
+    """Where each source is, from the values of `--source`.
+
+    >>> named_places(["orders=a.csv", "orders=day=2/b.csv"], "FILE")
+    {'orders': ['a.csv', 'day=2/b.csv']}
+    """
+    places: dict[str, list[str]] = {}
+    for option in options:
+        name, _, place = option.partition("=")
+        if not name or not place:
+            raise InputError(f"--source takes NAME={kind}, where NAME is as in [sources.NAME]")
+        places.setdefault(name, []).append(place)
+    return places

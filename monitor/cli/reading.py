@@ -8,10 +8,11 @@ from pathlib import Path
 
 import typer
 
+from monitor.cli.options import named_places
 from monitor.contract import Contract
 from monitor.contract.values import Duration
 from monitor.errors import InputError
-from monitor.offline.sample import Sample, take_sample
+from monitor.offline.sample import Sample, check_rehearsable, take_sample
 from monitor.offline.workers import Workers, workers
 from monitor.render.progress import progress_bar
 from monitor.render.words import printable
@@ -20,11 +21,22 @@ from monitor.sources.files import Dialect, Log, Progress
 
 @contextmanager
 def reading(
-    contract: Path, files: Sequence[Path], dialect: Dialect, *, split: bool = True
+    contract: Path,
+    files: Sequence[Path],
+    dialect: Dialect,
+    sources: Sequence[str] = (),
+    *,
+    split: bool = True,
 ) -> Iterator[tuple[Contract, Log, Progress]]:
     """Open a contract and its log under a progress bar, and afterwards print the log's warnings."""
     terms = Contract.load(contract)
-    log = Log(terms, files, dialect, split=split)
+    if not split:
+        check_rehearsable(terms)
+    outcomes = {
+        name: [Path(place).expanduser() for place in places]
+        for name, places in named_places(sources, "FILE").items()
+    }
+    log = Log(terms, files, dialect, outcomes, split=split)
     # By default SIGTERM skips clean-up, and would leave a copy of the log in the temporary folder.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -1,5 +1,7 @@
 """`monitor replay`."""
 
+from typing import Annotated
+
 import typer
 
 from monitor.cli import exits
@@ -9,6 +11,10 @@ from monitor.cli.options import AsJson, ContractFile, Dates, Decimal, Encoding, 
 def replay(
     contract: ContractFile,
     files: LogFiles,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="A log of outcomes. Repeat it for each file."),
+    ] = None,
     as_json: AsJson = False,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
@@ -23,6 +29,7 @@ def replay(
     \b
     Example:
       monitor replay checkout.toml monday.jsonl.gz tuesday.jsonl.gz
+      monitor replay checkout.toml exposures.csv --source orders=orders.csv
     """
     from monitor.cli.reading import reading
     from monitor.offline.replay import replay as replay_log
@@ -30,7 +37,7 @@ def replay(
     from monitor.sources.files import Dialect
 
     dialect = Dialect(encoding, separator, decimal, dates)
-    with reading(contract, files, dialect) as (terms, log, progress):
+    with reading(contract, files, dialect, source or ()) as (terms, log, progress):
         report = replay_log(terms, log, progress)
     if as_json:
         typer.echo(report.to_json())

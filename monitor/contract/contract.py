@@ -127,7 +127,7 @@ class Contract(Section, frozen=True, kw_only=True):
 
     def fields_of(self, source: str | None) -> tuple[str, ...]:
         """The same for any source. None is the exposures'."""
-        events = self.events if source is None else self.sources[source]
+        events = self.names_in(source)
         names = [*events.user, events.time, events.id]
         if source is None:
             names += [events.arm, events.share, *self.slices.fields, *filter(None, [events.host])]
@@ -138,6 +138,19 @@ class Contract(Section, frozen=True, kw_only=True):
         for metric in self.metrics.values():
             names += metric.fields if metric.source == source else ()
         return tuple(dict.fromkeys(names))
+
+    def names_in(self, source: str | None) -> Fields:
+        """Where things are in the events of a source."""
+        return self.events if source is None else self.sources[source]
+
+    def metrics_of(self, source: str | None) -> dict[str, Metric]:
+        return {name: metric for name, metric in self.metrics.items() if metric.source == source}
+
+    def is_bare(self, name: str) -> bool:
+        """Whether each event of the metric's source is a yes, with no field to say so."""
+        metric = self.metrics[name]
+        by_event = metric.per_user == "any" or metric.max_events is not None
+        return bool(metric.source) and by_event and (metric.field, metric.missing) == (name, 1)
 
     def salt(self, run_id: str | None = None) -> str:
         if self.assignment.salt is not None:

@@ -5,6 +5,7 @@ from monitor.decide import proof, quality
 from monitor.decide.claims import judge_claim
 from monitor.decide.describe import caveats, describe_metric, describe_sources, describe_stage
 from monitor.decide.guardrails import judge_guardrail
+from monitor.decide.limits import doubt_max_events
 from monitor.decide.progress import check_budgets, check_progress, not_compared
 from monitor.decide.proof import Finding
 from monitor.decide.report import Counts, Moment, Reason, Report, Status
@@ -106,7 +107,11 @@ def _judge(
         finding = judge_claim(views, situation, state.cohort)
     if not finding.stops and quality.lacks_events(state, key):
         # `quality` says what is wrong, unless the contract accepts it.
-        return Finding("no_data", finding.levels)
+        empty = Finding("no_data", finding.levels)
+        if metric.source and metric.max_events is not None and metric.missing != "skip":
+            # No flag so far is what a good canary shows too, so it waits as that one does.
+            empty.holds = list(filter(None, [doubt_max_events(views, state)]))
+        return empty
     closed = all(views.users_with_values(arm, situation.judged) for arm in ARMS)
     if finding.holds and metric.window and not closed:
         message = f"No window of {key} has closed in this stage; each lasts {metric.window}."

@@ -62,6 +62,8 @@ def read_events(
     for name, metric in contract.metrics.items():
         if metric.source == source:
             values[name], denominator = measure(metric, columns)
+            if contract.is_bare(name):  # Its events lack nothing.
+                values[name][np.isnan(values[name])] = 1
         else:
             values[name] = np.full(size, UNMEASURED)
             denominator = np.zeros(size) if metric.denominator else None

@@ -17,7 +17,7 @@ def replay(
     on_look: Callable[[Report], None] = lambda report: None,
 ) -> Report:
     """The report at the log's end. It says when its verdict fell."""
-    experiment, pacer, stopped = Experiment(contract), Pacer(), False
+    experiment, pacer, stopped = Experiment(contract, merged=True), Pacer(), False
     with closing(log.events(progress, "Replaying")) as batches:
         for events in batches:
             if stopped:  # A stop is final, so only the totals can still change.

@@ -43,6 +43,17 @@ class Sample:
         return None if np.isnan(span) else span
 
 
+def check_rehearsable(contract: Contract) -> None:
+    """A rehearsal plants effects in single events, and so knows nothing of joins or windows."""
+    for name, metric in contract.metrics.items():
+        if (metric.joined and metric.decides) or metric.source:
+            key = "source" if metric.source else "window"
+            raise InputError(
+                f"metrics.{name} has a `{key}`, which plan and calibrate cannot rehearse. Give them"
+                " a copy of the contract without such metrics and their [sources]"
+            )
+
+
 def take_sample(contract: Contract, batches: Iterable[Events], history_seconds: float) -> Sample:
     events, notes = _gather(batches)
     offered = len(events)

@@ -15,8 +15,7 @@ WATCHED = {
     "score": 'source = "judge"',
     "first_hour": 'field = "value", per_user = "sum", window = "1h"',
 }
-JOINED = Contract.parse(
-    """
+JOINED_TEXT = """
     name = "joined"
     events = { control = 0, canary = 1 }
     rollout.shares = [0.2, 0.5]
@@ -37,12 +36,11 @@ JOINED = Contract.parse(
     better = "higher"
     limit = 1
     [metrics]
-    """
-    + "".join(
-        f'{name} = {{ role = "exploratory", kind = "mean", better = "higher", {keys} }}\n'
-        for name, keys in WATCHED.items()
-    )
+    """ + "".join(
+    f'{name} = {{ role = "exploratory", kind = "mean", better = "higher", {keys} }}\n'
+    for name, keys in WATCHED.items()
 )
+JOINED = Contract.parse(JOINED_TEXT)
 SQL = """
 with cells as (
     select user_id, share, arm, min(ts) as first,

@@ -10,6 +10,7 @@ from typing import Literal
 from monitor.contract import Contract
 from monitor.sources.files import parquet
 from monitor.sources.files.delimited import SEPARATORS, read_delimited, read_header
+from monitor.sources.files.inventory import table_of
 from monitor.sources.files.json_lines import read_json_lines
 from monitor.sources.files.rows import Rows, Wanted
 from monitor.sources.files.spelling import Dialect, Numbers
@@ -18,9 +19,11 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
 def read_rows(
-    stream: io.BufferedReader, path: Path, contract: Contract, dialect: Dialect
+    stream: io.BufferedReader, path: Path, contract: Contract, source: str | None, dialect: Dialect
 ) -> Iterator[Rows]:
-    return read_fields(stream, path, Wanted(contract.fields, _numeric_fields(contract)), dialect)
+    named = f"under [{table_of(source)}] and in each metric's `field`"
+    wanted = Wanted(contract.fields_of(source), _numeric_fields(contract, source), named=named)
+    return read_fields(stream, path, wanted, dialect)
 
 
 def read_fields(
@@ -57,9 +60,10 @@ def format_of(
     return "json" if opening.startswith("{") or named_json else "csv"
 
 
-def _numeric_fields(contract: Contract) -> list[str]:
-    fields = [contract.events.share, contract.events.time, contract.rollout.cost]
-    for metric in contract.metrics.values():
+def _numeric_fields(contract: Contract, source: str | None) -> list[str]:
+    fields = [contract.names_in(source).time]
+    fields += [] if source else [contract.events.share, contract.rollout.cost]
+    for metric in contract.metrics_of(source).values():
         by_words = metric.when and (metric.when.one_of or metric.when.not_one_of)
         fields += [] if by_words else [metric.field, metric.denominator or metric.field]
     return fields

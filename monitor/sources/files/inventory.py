@@ -10,11 +10,17 @@ _DEFAULTS = Fields()
 _MOST_NAMES = 1_000  # They are kept only for messages.
 
 
-class Inventory:
-    """A log that is not yet `split` needs no arm or share."""
+def table_of(source: str | None) -> str:
+    """The contract's table that describes a source."""
+    return f"sources.{source}" if source else "events"
 
-    def __init__(self, contract: Contract, *, split: bool) -> None:
-        self._contract, self._split = contract, split
+
+class Inventory:
+    """Of one source. A log that is not yet `split` needs no arm or share."""
+
+    def __init__(self, contract: Contract, source: str | None, *, split: bool) -> None:
+        self._contract, self._source, self._split = contract, source, split and not source
+        self._log = f"the log of {source}" if source else "the log"
         self._found: set[str] = set()
         self.seen: list[str] = []
         self.sparse = False
@@ -33,28 +39,38 @@ class Inventory:
         ]
         if lacking and self.seen:
             raise InputError(
-                f"the log lacks what the contract reads: {'; '.join(lacking)}. {self._listed()}"
+                f"{self._log} lacks what the contract reads: {'; '.join(lacking)}. {self._listed()}"
             )
 
     def warnings(self) -> Iterator[str]:
-        events = self._contract.events
+        contract, source = self._contract, self._source
+        events = contract.names_in(source)
         may_lack = {*events.user, events.arm, events.time, events.id, events.share}
-        for field in self._contract.fields:
+        may_lack |= set(filter(contract.is_bare, contract.metrics_of(source)))
+        for field in contract.fields_of(source):
             if self.seen and field not in self._found | may_lack:
-                yield f"no event has {field!r}. {self._listed()}"
+                yield f"no event{f' of {source}' if source else ''} has {field!r}. {self._listed()}"
 
     def _needs(self) -> Iterator[tuple[str, Sequence[str]]]:
         """The contract's keys, each with the fields of which the log must have one."""
-        contract, events = self._contract, self._contract.events
-        yield "events.user", events.user
+        contract, source = self._contract, self._source
+        events, table = contract.names_in(source), table_of(source)
+        request = contract.sources[source].request if source else None
+        yield (f"{table}.request", [request]) if request else (f"{table}.user", events.user)
+        metrics = (
+            contract.metrics.values() if source is None else contract.metrics_of(source).values()
+        )
+        timed = any(metric.window for metric in metrics) or (source and not request)
         for key in ("time", "id", *(("arm", "share") if self._split else ())):
             named = getattr(events, key) != getattr(_DEFAULTS, key)
-            if named or (key == "arm" and contract.assignment.splitter("") is None):
-                yield f"events.{key}", [getattr(events, key)]
-        for name, metric in contract.metrics.items():
+            observed = key == "arm" and contract.assignment.splitter("") is None
+            if named or observed or (key == "time" and timed):
+                yield f"{table}.{key}", [getattr(events, key)]
+        for name, metric in contract.metrics_of(source).items():
             # JSON may well leave out, in every event, a field whose absence has a meaning.
             tested = metric.when is not None and metric.when.present is not None
-            if not (metric.optional or (self.sparse and (tested or metric.missing != "skip"))):
+            may_lack = self.sparse and (tested or metric.missing != "skip")
+            if not (metric.optional or may_lack or contract.is_bare(name)):
                 yield f"metrics.{name}.field", [metric.field]
                 if metric.denominator:
                     yield f"metrics.{name}.denominator", [metric.denominator]

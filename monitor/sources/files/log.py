@@ -1,12 +1,13 @@
 """Files read as one log of a contract's events."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from monitor.contract import Contract
+from monitor.contract.decode import suggest
 from monitor.errors import InputError
 from monitor.events.batch import UNREADABLE, Events, Rejection
 from monitor.experiment import Experiment
@@ -21,20 +22,31 @@ Progress = Callable[[str, float], None]  # Takes the name of a step and the frac
 
 
 class Log:
-    """An event's `partition` is its file's place among `paths`, and its `position` is its line.
+    """An event's `partition` is its file's place among its source's, and its `position` its line.
+
+    `paths` hold the exposures, and `sources` the outcomes of each of the contract's sources.
 
     Once the log has been read, `broken` counts by reason the lines that held no event, and
     `warnings` has what its reader should be told. A log that is not `split` needs no arm or share.
     """
 
     def __init__(
-        self, contract: Contract, paths: Sequence[Path], dialect: Dialect, *, split: bool = True
+        self,
+        contract: Contract,
+        paths: Sequence[Path],
+        dialect: Dialect,
+        sources: Mapping[str, Sequence[Path]] | None = None,
+        *,
+        split: bool = True,
     ) -> None:
-        _check_distinct(paths)
-        self._contract, self._paths, self._dialect = contract, paths, dialect
+        self._paths = {None: paths} | _each_source(contract, sources or {})
+        for files in self._paths.values():
+            _check_distinct(files)
+        self._contract, self._dialect = contract, dialect
         self._reader = Experiment(contract)
-        self._fields_warned_of: set[str] = set()
-        self.fields = Inventory(contract, split=split)
+        self._fields_warned_of: set[tuple[str | None, str]] = set()
+        self._fields = {source: Inventory(contract, source, split=split) for source in self._paths}
+        self.fields = self._fields[None]
         self.broken: Counter[str] = Counter()
         self.warnings: list[str] = []
 
@@ -45,21 +57,28 @@ class Log:
             progress(step, done)
 
     def _all_files(self, progress: Progress) -> Iterator[Events]:
-        for number in range(len(self._paths)):
-            yield from self._one_file(number, progress)
-        self.fields.check()
-        self.warnings += self.fields.warnings()
+        files, done = sum(map(len, self._paths.values())), 0
+        for source, paths in self._paths.items():
+            for number in range(len(paths)):
+                for events, fraction in self._one_file(source, number):
+                    yield events
+                    progress("Reading", (done + fraction) / files)
+                done += 1
+            self._fields[source].check()
+            self.warnings += self._fields[source].warnings()
         progress("Sorting", 0)
 
-    def _one_file(self, number: int, progress: Progress) -> Iterator[Events]:
-        path, files = self._paths[number], len(self._paths)
-        dates = Dates(self._contract.events.time, self._dialect.dates)
+    def _one_file(self, source: str | None, number: int) -> Iterator[tuple[Events, float]]:
+        """Its events, with the fraction of the file that has been read."""
+        path, files = self._paths[source][number], len(self._paths[source])
+        fields = self._fields[source]
+        dates = Dates(self._contract.names_in(source).time, self._dialect.dates)
         good, broken, first_broken = 0, 0, ""
         with opened(path) as (stream, fraction_read):
-            for rows in read_rows(stream, path, self._contract, self._dialect):
-                self.fields.note(rows)
-                if number == files - 1 and not self.fields.sparse:  # No need to read on to know.
-                    self.fields.check()
+            for rows in read_rows(stream, path, self._contract, source, self._dialect):
+                fields.note(rows)
+                if number == files - 1 and not fields.sparse:  # No need to read on to know.
+                    fields.check()
                 for part in rows.broken:
                     self.broken[part.reason] += part.lines
                     broken += part.lines
@@ -67,34 +86,51 @@ class Log:
                 if size := len(rows.positions):
                     good += size
                     columns = dates.respell(rows).columns or {"": [None] * size}
-                    events = self._reader.read(columns, partition=number, positions=rows.positions)
-                    self._warn_of_values(path, rows, events)
-                    yield events
-                progress("Reading", (number + fraction_read()) / files)
+                    events = self._reader.read(
+                        columns, source, partition=number, positions=rows.positions
+                    )
+                    self._warn_of_values(source, path, rows, events)
+                    yield events, fraction_read()
             if broken and not good:
                 raise InputError(f"no line holds an event. {first_broken}")
         if broken:
             lines = "1 broken line counts" if broken == 1 else f"{broken:,} broken lines count"
             self.warnings.append(f"{path}: {lines} as unreadable. {first_broken}")
 
-    def _warn_of_values(self, path: Path, rows: Rows, events: Events) -> None:
+    def _warn_of_values(self, source: str | None, path: Path, rows: Rows, events: Events) -> None:
         """Show each field's first unreadable value. The report only counts them."""
-        names, counted = self._contract.events, events.rejection == Rejection.NONE
+        names, counted = self._contract.names_in(source), events.rejection == Rejection.NONE
         unreadable = {
             names.time: events.rejection == Rejection.BAD_TIME,
             names.share: events.rejection == Rejection.BAD_SHARE,
         }
-        for name, metric in self._contract.metrics.items():
+        for name, metric in self._contract.metrics_of(source).items():
             if not metric.denominator:  # Else either field may be at fault.
                 unreadable[metric.field] = counted & (events.values[name] == UNREADABLE)
         for field, mask in unreadable.items():
-            if field in rows.columns and field not in self._fields_warned_of and mask.any():
-                self._fields_warned_of.add(field)
+            if (
+                field in rows.columns
+                and (source, field) not in self._fields_warned_of
+                and mask.any()
+            ):
+                self._fields_warned_of.add((source, field))
                 at = int(np.argmax(mask))
                 self.warnings.append(
                     f"{path}: line {rows.positions[at]}: {str(rows.columns[field][at])[:40]!r} is"
                     f" the first value of {field!r} that is unreadable or out of range"
                 )
+
+
+def _each_source(
+    contract: Contract, given: Mapping[str, Sequence[Path]]
+) -> dict[str | None, Sequence[Path]]:
+    for name in sorted(given.keys() - contract.sources.keys()):
+        hint = suggest(name, contract.sources) if contract.sources else "it has no sources"
+        raise InputError(f"--source {name}: the contract has no [sources.{name}]: {hint}")
+    if lacking := [name for name in contract.sources if not given.get(name)]:
+        flags = " ".join(f"--source {name}=FILE" for name in lacking)
+        raise InputError(f"the contract also reads {', '.join(lacking)}: give {flags}")
+    return {name: given[name] for name in contract.sources}
 
 
 def _check_distinct(paths: Sequence[Path]) -> None:
