@@ -15,14 +15,17 @@ import typer
 from monitor.cli import (
     assign,
     calibrate,
+    check,
     compare,
     control,
     demo,
     exits,
+    init,
     judge,
     plan,
     replay,
     run,
+    schema,
     status,
     wait,
 )
@@ -36,6 +39,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
+app.command()(init.init)
+app.command()(check.check)
 app.command()(replay.replay)
 app.command()(plan.plan)
 app.command()(calibrate.calibrate)
@@ -53,6 +58,7 @@ app.command()(control.share)
 app.command()(control.add)
 app.command()(control.retire)
 app.command()(assign.assign)
+app.command()(schema.schema)
 
 
 @app.callback()

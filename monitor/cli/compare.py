@@ -8,6 +8,7 @@ from typer import Option
 
 from monitor.cli import answering, exits
 from monitor.cli.answering import AsMarkdown, Cluster, Item, Where
+from monitor.cli.html import Html, check_html
 from monitor.cli.options import AsJson, Decimal, Encoding, LogFiles, Separator
 from monitor.errors import InputError
 
@@ -65,6 +66,7 @@ def compare(
     ] = None,
     as_json: AsJson = False,
     as_markdown: AsMarkdown = False,
+    html: Html = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -85,6 +87,7 @@ def compare(
     from monitor.sources.files import Dialect
 
     answering.check_format(as_json, as_markdown)
+    check_html(html)
     others = [path.resolve() for path in (*files, contract, manifest, ledger) if path]
     if record and record.resolve() in others:
         raise InputError(f"--record would overwrite {record}, which is read: name another file")
@@ -116,5 +119,9 @@ def compare(
     )
     if record:
         record.write_bytes(found.record.to_json())
+    if html:
+        from monitor.render.html.answers import comparison_file
+
+        html.write_bytes(comparison_file(found))
     answering.show(found, comparison(found), as_json, as_markdown)
     raise typer.Exit(exits.BY_VERDICT[found.verdict])

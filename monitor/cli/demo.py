@@ -1,21 +1,37 @@
 """`monitor demo`."""
 
+import signal
 import time
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from monitor.cli.options import AsJson, Seed
+from monitor.cli.remote import DEFAULT_ADDRESS
 from monitor.errors import InputError
 
-SIMULATED_SECONDS_A_SECOND = 200
+if TYPE_CHECKING:
+    from monitor.decide.report import Report
+
+TERMINAL_SPEED, WATCHED_SPEED = 200, 60  # Simulated seconds a second.
+_SCENARIOS = "errors, harmless, slow-tail, leak, broken-split, llm, llm-unsafe."
 
 
 def demo(
-    scenario: Annotated[
-        str,
-        typer.Argument(metavar="SCENARIO", help="errors, harmless, slow-tail, leak, broken-split."),
-    ] = "errors",
+    scenario: Annotated[str, typer.Argument(metavar="SCENARIO", help=_SCENARIOS)] = "errors",
+    serve: Annotated[bool, Option("--serve", help="Also serve the page, until Ctrl-C.")] = False,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve.")] = DEFAULT_ADDRESS,
+    kafka: Annotated[str | None, Option(metavar="HOST:PORT", help="Brokers.")] = None,
+    topic: Annotated[str | None, Option(metavar="NAME", help="Produce the events to it.")] = None,
+    log: Annotated[Path | None, Option(metavar="FILE", help="Save the events in it.")] = None,
+    contract: Annotated[bool, Option("--contract", help="Only print its contract.")] = False,
+    speed: Annotated[
+        int | None, Option(min=1, metavar="N", help="Simulated seconds a second.")
+    ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -26,44 +42,91 @@ def demo(
     \b
     Example:
       monitor demo
-      monitor demo harmless
+      monitor demo llm --serve
+      monitor demo leak --kafka localhost:9092 --topic requests
     """
     import numpy as np
-    from rich.live import Live
-    from rich.text import Text
 
+    from monitor.cli import outlets
     from monitor.contract import Contract
     from monitor.experiment import Experiment
-    from monitor.render import rollout, terminal
+    from monitor.render import terminal
     from monitor.sources import simulated
 
     if scenario not in simulated.SCENARIOS:
         raise InputError(f"no scenario {scenario!r}: choose from {', '.join(simulated.SCENARIOS)}")
+    if bool(kafka) != bool(topic):
+        raise InputError("give --kafka HOST:PORT together with --topic NAME")
+    if listen != DEFAULT_ADDRESS and not serve:
+        raise InputError("--listen goes with --serve")
     truth = simulated.SCENARIOS[scenario]
-    contract = Contract.parse(simulated.CONTRACT)
-    shares = contract.rollout.shares
-    traffic = simulated.Traffic(truth, contract.salt(), np.random.default_rng(seed))
-    reports = simulated.rollout(Experiment(contract), traffic, shares[0])
-    if as_json:
-        *_, report = reports
-        typer.echo(report.to_json())
+    if contract:
+        typer.echo(truth.contract.strip())
         return
+    terms, console = Contract.parse(truth.contract), terminal.console()
+    if serve or topic:
+        speed = speed or WATCHED_SPEED
+    elif console.is_interactive and not as_json:
+        speed = speed or TERMINAL_SPEED
+
+    with ExitStack() as stack:
+        sinks = [stack.enter_context(outlets.to_topic(kafka, topic))] if kafka and topic else []
+        if serve:
+            # Or SIGTERM would leave the service's temporary folder behind.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+            sink, url = stack.enter_context(outlets.to_service(truth.contract, listen))
+            sinks.append(sink)
+            typer.echo(f"The page is at {url}/experiments/{terms.name}", err=True)
+        sinks += [stack.enter_context(outlets.to_file(log))] if log else []
+
+        def send(columns: dict[str, Any]) -> None:
+            for sink in sinks:
+                sink(columns)
+
+        shares = terms.rollout.shares
+        traffic = simulated.Traffic(truth, terms.salt(), np.random.default_rng(seed))
+        reports = simulated.rollout(Experiment(terms), traffic, shares[0], on_events=send)
+        reports = _paced(reports, speed) if speed else reports
+        if as_json:
+            *_, report = reports
+            typer.echo(report.to_json())
+        else:
+            report = _watch(terms.name, truth.story, shares, reports)
+            right = "the right" if report.verdict == truth.right_verdict else "a wrong"
+            other = "llm --serve" if scenario == "harmless" else "harmless"
+            console.print(f"That is {right} verdict. Try: monitor demo {other}", style="dim")
+        if serve:
+            with suppress(KeyboardInterrupt):
+                typer.echo("The page stays up until Ctrl-C.", err=True)
+                while True:
+                    time.sleep(1)
+
+
+def _paced(reports: Iterable["Report"], speed: int) -> Iterator["Report"]:
+    from monitor.sources.simulated import START
+
+    started = time.monotonic()
+    for report in reports:
+        yield report
+        due = started + ((report.time or START) - START) / speed
+        time.sleep(max(0.0, due - time.monotonic()))
+
+
+def _watch(name: str, story: str, shares: Sequence[float], reports: Iterable["Report"]) -> "Report":
+    from rich.live import Live
+    from rich.text import Text
+
+    from monitor.render import rollout, terminal
 
     console = terminal.console()
-    console.print(Text.assemble((contract.name, "bold"), ("  a simulated rollout", "dim")))
-    console.print(f"{truth.story} The monitor has not been told.")
+    console.print(Text.assemble((name, "bold"), ("  a simulated rollout", "dim")))
+    console.print(f"{story} The monitor has not been told.")
     steps: dict[tuple[float | None, str], Text] = {}
     with Live(console=console, refresh_per_second=12) as live:
-        started = time.monotonic()
         for report in reports:
             if report.verdict != "continue":
                 steps.setdefault((report.share, report.verdict), rollout.step(report))
             live.update(rollout.screen(report, shares, list(steps.values())))
-            if console.is_interactive and report.time is not None:
-                due = started + (report.time - simulated.START) / SIMULATED_SECONDS_A_SECOND
-                time.sleep(max(0.0, due - time.monotonic()))
-
-    right = "the right verdict" if report.verdict == truth.right_verdict else "a wrong verdict"
-    other = "errors" if scenario == "harmless" else "harmless"
     console.line(1 if console.is_terminal else 2)  # Piped, `Live` leaves its last line open.
-    console.print(f"That is {right}. Try: monitor demo {other}", style="dim")
+    return report

@@ -8,6 +8,7 @@ from typer import Option
 
 from monitor.cli import answering, exits
 from monitor.cli.answering import AsMarkdown, Cluster, Item, Where
+from monitor.cli.html import Html, check_html
 from monitor.cli.options import AsJson, Decimal, Encoding, Separator
 from monitor.errors import InputError
 
@@ -61,6 +62,7 @@ def judge(
     ] = None,
     as_json: AsJson = False,
     as_markdown: AsMarkdown = False,
+    html: Html = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -80,6 +82,7 @@ def judge(
     from monitor.sources.files import Dialect
 
     answering.check_format(as_json, as_markdown)
+    check_html(html)
     try:
         edges = [float(edge) for edge in bins.split(",")] if bins else None
     except ValueError:
@@ -106,5 +109,9 @@ def judge(
         where=answering.assignments("--where", where),
         min_kappa=min_kappa,
     )
+    if html:
+        from monitor.render.html.answers import judge_file
+
+        html.write_bytes(judge_file(report))
     answering.show(report, render.judge(report), as_json, as_markdown)
     raise typer.Exit(exits.BY_VERDICT[report.verdict or "promote"])

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from monitor.cli import exits
+from monitor.cli.html import Html, check_html
 from monitor.cli.options import AsJson, ContractFile, Dates, Decimal, Encoding, LogFiles, Separator
 
 
@@ -16,6 +17,7 @@ def replay(
         typer.Option(metavar="NAME=FILE", help="A log of outcomes. Repeat it for each file."),
     ] = None,
     as_json: AsJson = False,
+    html: Html = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -36,9 +38,17 @@ def replay(
     from monitor.render import terminal
     from monitor.sources.files import Dialect
 
+    check_html(html)
     dialect = Dialect(encoding, separator, decimal, dates)
     with reading(contract, files, dialect, source or ()) as (terms, log, progress):
-        report = replay_log(terms, log, progress)
+        if html:
+            from monitor.render.html.experiment import ReplayFile
+
+            page = ReplayFile()
+            report = replay_log(terms, log, progress, page.note)
+            html.write_bytes(page.render(terms, report))
+        else:
+            report = replay_log(terms, log, progress)
     if as_json:
         typer.echo(report.to_json())
     else:

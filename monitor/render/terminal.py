@@ -5,15 +5,13 @@ import io
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from monitor.decide.report import Counts, MetricReport, Reason, Report, SliceReport
-from monitor.decide.words import is_relative
+from monitor.decide.report import Reason, Report, SliceReport
 from monitor.render import words
 from monitor.render.gauge import WIDTH, gauge
 from monitor.stats.interval import Interval
@@ -76,7 +74,7 @@ def sentences(reasons: Iterable[Reason], style: str) -> Table | None:
 def full_report(report: Report) -> Group:
     return spaced(
         [
-            Group(headline(report), *_when(report)),
+            Group(headline(report), *map(Text, filter(None, [words.when_decided(report)]))),
             sentences(report.reasons, COLOURS[report.verdict]),
             Group(metrics(report), *(Text(words.printable(n), "dim") for n in _footnotes(report))),
             _slices(report.slices),
@@ -107,7 +105,7 @@ def metrics(report: Report) -> Table:
     drawn.add_column("better│   worse", width=WIDTH, no_wrap=True)
     for name, metric in report.metrics.items():
         colour = STATUS_COLOURS.get(metric.status, "yellow")
-        effect, margin, spell = _scale(metric)
+        effect, margin, spell = words.scale(metric)
         sign = 1 if metric.better == "lower" else -1
         drawn.add_row(
             _over(words.printable(name), metric.status.replace("_", " "), colour, "bold"),
@@ -118,18 +116,6 @@ def metrics(report: Report) -> Table:
             gauge(effect.toward(sign), margin if metric.role == "guardrail" else None, colour),
         )
     return drawn
-
-
-def _scale(metric: MetricReport) -> tuple[Interval, float | None, Callable[..., str]]:
-    """The effect, the margin and their spelling: relative, unless the absolute margin applies."""
-    margin = metric.margin
-    relative = math.isfinite(metric.relative.estimate) or math.isnan(metric.absolute.estimate)
-    if margin and margin.absolute is not None:
-        relative &= is_relative(margin, metric.control)
-    if relative:
-        return metric.relative, margin.relative if margin else None, words.effect_percent
-    size = margin.at(metric.control) if margin else None
-    return metric.absolute, size, partial(words.difference, kind=metric.kind)
 
 
 def _effect(effect: Interval, spell: Callable[..., str]) -> Text:
@@ -144,32 +130,7 @@ def _over(upper: str, lower: str, lower_style: str = "dim", upper_style: str = "
 
 def _footnotes(report: Report) -> Iterator[str]:
     for name, metric in report.metrics.items():
-        if metric.limit is not None:
-            seen = metric.canary_per_request
-            value, lower, upper, limit = (
-                words.level(figure, metric.kind)
-                for figure in (seen.estimate, seen.lower, seen.upper, metric.limit)
-            )
-            yield f"{name}: {value} per request ({lower} to {upper}), against a limit of {limit}."
-        if metric.missing != Counts():
-            yield (
-                f"{name}: no value in {metric.missing.control:,} control"
-                f" and {metric.missing.canary:,} canary events."
-            )
-        if metric.status == "breached" and metric.examples:
-            places = (example.id or f"line {example.position}" for example in metric.examples[:3])
-            yield f"{name}: failing events include {', '.join(places)}."
-
-
-def _when(report: Report) -> Iterator[Text]:
-    if fell := report.decided:
-        when = "" if fell.time is None else f" at {words.moment(fell.time)}"
-        share = "" if fell.share is None else f", at a share of {words.percent(fell.share)},"
-        yield Text(
-            f"The verdict fell{when}{share} after {fell.events.canary:,} canary events"
-            f" from {fell.users.canary:,} users."
-            + ("" if fell.events == report.events else " The figures below cover every event.")
-        )
+        yield from (f"{name}: {note}" for note in words.footnotes(metric))
 
 
 def _stages(report: Report) -> Table | None:

@@ -1,12 +1,32 @@
 """Figures short enough for a table, and users' own text made safe to print."""
 
 import math
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from monitor.contract.values import Duration
 from monitor.decide import words as in_sentences
+from monitor.decide.report import Counts, MetricReport, Report
+from monitor.stats.interval import Interval
 
 UNKNOWN = "-"
+REJECTIONS = {
+    "filtered": "Left out by a filter",
+    "duplicate": "A repeat of an earlier event",
+    "other_arm": "Names neither arm",
+    "no_user": "Has no user",
+    "outside_rollout": "Not part of this rollout",
+    "no_arm": "Has no arm",
+    "bad_time": "Has no readable time",
+    "bad_share": "Its share is not a fraction",
+    "no_share": "Its share cannot be told",
+    "too_many_shares": "One share too many",
+    "not_json": "Not a JSON object",
+    "not_csv": "Not a row of the table",
+    "empty": "An empty message",
+    "too_large": "Too large",
+}
 
 
 def number(value: float, sign: str = "") -> str:
@@ -48,6 +68,23 @@ def difference(value: float, sign: str = "", *, kind: str) -> str:
     return percent(value, sign).replace("%", "pt") if kind == "rate" else number(value, sign)
 
 
+def is_relative(metric: MetricReport) -> bool:
+    """An effect is shown as relative, unless the absolute margin is the one that applies."""
+    relative = math.isfinite(metric.relative.estimate) or math.isnan(metric.absolute.estimate)
+    if metric.margin and metric.margin.absolute is not None:
+        relative &= in_sentences.is_relative(metric.margin, metric.control)
+    return relative
+
+
+def scale(metric: MetricReport) -> tuple[Interval, float | None, Callable[..., str]]:
+    """The effect, the margin and their spelling."""
+    margin = metric.margin
+    if is_relative(metric):
+        return metric.relative, margin.relative if margin else None, effect_percent
+    size = margin.at(metric.control) if margin else None
+    return metric.absolute, size, partial(difference, kind=metric.kind)
+
+
 def moment(seconds: float) -> str:
     """
     >>> moment(1_900_000_000.5), moment(-9e10)
@@ -69,6 +106,36 @@ def duration(seconds: float | None) -> str:
         return UNKNOWN
     step = 3600 if seconds >= 86_400 else 60 if seconds >= 3600 else 1
     return str(Duration(round(seconds / step) * step))
+
+
+def footnotes(metric: MetricReport) -> Iterator[str]:
+    if metric.limit is not None:
+        seen = metric.canary_per_request
+        value, lower, upper, limit = (
+            level(figure, metric.kind)
+            for figure in (seen.estimate, seen.lower, seen.upper, metric.limit)
+        )
+        yield f"{value} per request ({lower} to {upper}), against a limit of {limit}."
+    if metric.missing != Counts():
+        yield (
+            f"no value in {metric.missing.control:,} control"
+            f" and {metric.missing.canary:,} canary events."
+        )
+    if metric.status == "breached" and metric.examples:
+        places = (example.id or f"line {example.position}" for example in metric.examples[:3])
+        yield f"failing events include {', '.join(places)}."
+
+
+def when_decided(report: Report) -> str | None:
+    if not (fell := report.decided):
+        return None
+    when = "" if fell.time is None else f" at {moment(fell.time)}"
+    share = "" if fell.share is None else f", at a share of {percent(fell.share)},"
+    return (
+        f"The verdict fell{when}{share} after {fell.events.canary:,} canary events"
+        f" from {fell.users.canary:,} users."
+        + ("" if fell.events == report.events else " The figures below cover every event.")
+    )
 
 
 def printable(text: str) -> str:

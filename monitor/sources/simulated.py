@@ -1,12 +1,15 @@
 """A made-up service and its rollout, for the demo and for tests."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 
+from monitor.arrays import Mask, Rows
 from monitor.assignment import bucket
 from monitor.decide.report import Report, Verdict
 from monitor.experiment import Experiment
@@ -45,6 +48,57 @@ better = "lower"
 margin = { relative = 0.15 }
 """
 
+LLM_CONTRACT = """
+name = "assistant-v7"
+
+[assignment]
+scheme = "sha256"
+
+[rollout]
+shares = [0.05, 0.25, 0.5]
+min_users = 200
+min_duration = "10m"
+max_duration = "6h"
+
+[slices]
+fields = ["task"]
+
+[metrics.solved]
+role = "primary"
+kind = "rate"
+better = "higher"
+claim = "superior"
+margin = { absolute = 0.01 }
+
+[metrics.unsafe]
+kind = "rate"
+better = "lower"
+max_events = 0
+
+[metrics.cost_per_solved]
+field = "cost_usd"
+denominator = "solved"
+kind = "ratio"
+better = "lower"
+margin = { relative = 0.10 }
+
+[metrics.retries]
+kind = "mean"
+better = "lower"
+margin = { relative = 0.20 }
+"""
+_TASKS = np.array(["chat", "code", "search", "summary"])
+_SOLVED = np.array([0.80, 0.55, 0.70, 0.85])
+
+
+@dataclass(frozen=True)
+class Answers:
+    """How an LLM application's new version differs."""
+
+    solved_more: float
+    cost_times: float
+    unsafe: float = 0.0  # The fraction of its answers.
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -56,6 +110,11 @@ class Scenario:
     stalled: float = 0.0  # The fraction of requests that take four times as long.
     harm_from_seconds: float = 0.0
     fallback: float = 0.0  # The fraction of the canary's users whom the control serves.
+    answers: Answers | None = None
+
+    @property
+    def contract(self) -> str:
+        return LLM_CONTRACT if self.answers else CONTRACT
 
 
 SCENARIOS = {
@@ -70,6 +129,16 @@ SCENARIOS = {
     ),
     "broken-split": Scenario(
         "The router sends a third of the canary's users to the old version.", "stop", fallback=1 / 3
+    ),
+    "llm": Scenario(
+        "The new model solves 3 more tasks in 100, and each call costs 8% more.",
+        "promote",
+        answers=Answers(solved_more=0.03, cost_times=1.08),
+    ),
+    "llm-unsafe": Scenario(
+        "The new model solves more tasks, and one answer in 5,000 is unsafe.",
+        "stop",
+        answers=Answers(solved_more=0.03, cost_times=1.08, unsafe=1 / 5000),
     ),
 }
 
@@ -108,25 +177,51 @@ class Traffic:
         latency_ms = self._usual_ms[user] * random.lognormal(0, 0.35, count)
         self._seconds += seconds
         self._events += count
-        return {
+        exposures = {
             "event_id": np.arange(self._events - count, self._events),
             "ts": START + elapsed,
             "user_id": user,
             "arm": np.where(canary, "canary", "control"),
             "share": np.full(count, share),
+        }
+        if scenario.answers:
+            return exposures | self._answer(scenario.answers, user, harmed)
+        return exposures | {
             "error": random.random(count) < error_rate,
             "latency_ms": np.round(latency_ms * np.where(stalled, 4, 1), 1),
         }
 
+    def _answer(self, answers: Answers, user: Rows, new: Mask) -> dict[str, Any]:
+        """Each user has a kind of task, and prompts of a length of their own."""
+        random, task = self._random, user % len(_TASKS)
+        retries = random.poisson(0.15, user.size)
+        cost = self._usual_ms[user] / 50_000 * random.lognormal(0, 0.5, user.size) * (1 + retries)
+        return {
+            "task": _TASKS[task],
+            "solved": random.random(user.size) < _SOLVED[task] + new * answers.solved_more,
+            "unsafe": random.random(user.size) < new * answers.unsafe,
+            "cost_usd": np.round(cost * np.where(new, answers.cost_times, 1), 6),
+            "retries": retries,
+        }
+
+
+def as_messages(columns: dict[str, Any]) -> list[bytes]:
+    """Each event as a JSON object."""
+    return list(map(msgspec.json.encode, pa.table(columns).to_pylist()))
+
 
 def rollout(
-    experiment: Experiment, traffic: Traffic, first_share: float, step_seconds: float = 10
+    experiment: Experiment,
+    traffic: Traffic,
+    first_share: float,
+    step_seconds: float = 10,
+    on_events: Callable[[dict[str, Any]], None] = lambda columns: None,
 ) -> Iterator[Report]:
     """Yield every look of a rollout that widens at each `advance`, up to `stop` or `promote`."""
     pacer, share = Pacer(), first_share
     while True:
-        events = experiment.read(traffic.serve(step_seconds, share))
-        for report in looks(experiment, pacer, events):
+        on_events(columns := traffic.serve(step_seconds, share))
+        for report in looks(experiment, pacer, experiment.read(columns)):
             yield report
             if report.verdict in ("stop", "promote"):
                 return

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from monitor.runtime.feed import Closed
 from monitor.runtime.service import Conflict, Refusal, Service, Unknown
 from monitor.store.database import StoreError
-from monitor.web import experiments, gates, ofrep
+from monitor.web import experiments, gates, ofrep, page
 from monitor.web.exchange import Json
 from monitor.web.metrics import Series
 
@@ -44,7 +44,7 @@ def application(service: Service, token: str | None) -> Starlette:
 
     routes = [Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)]
     app = Starlette(
-        routes=[*routes, *experiments.ROUTES, *gates.ROUTES, *ofrep.ROUTES],
+        routes=[*routes, *experiments.ROUTES, *gates.ROUTES, *ofrep.ROUTES, *page.ROUTES],
         exception_handlers=dict.fromkeys([HTTPException, *_STATUSES], _refuse),
     )
     app.state.service, app.state.token = service, token

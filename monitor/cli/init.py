@@ -1,0 +1,68 @@
+"""`monitor init`."""
+
+import os
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli.options import Decimal, Encoding, Separator
+from monitor.errors import InputError
+
+
+def init(
+    log: Annotated[
+        Path | None,
+        typer.Argument(metavar="LOG", help="CSV, JSON Lines or Parquet, compressed or not."),
+    ] = None,
+    kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers.")] = None,
+    topic: Annotated[str | None, typer.Option(metavar="NAME", help="Read this instead.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A new file; by default, it prints."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The experiment's; by default, the file's.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+) -> None:
+    """Draft a contract from real events.
+
+    Finds the user, the arm, the time and the metrics by their names and values, and marks each
+    guess with CHECK. It never replaces a file.
+
+    \b
+    Example:
+      monitor init requests.jsonl -o checkout.toml
+      monitor init --kafka localhost:9092 --topic requests -o checkout.toml
+    """
+    from monitor.drafting.draft import draft
+    from monitor.drafting.survey import survey_file, survey_topic
+    from monitor.sources.files import Dialect
+
+    if output and output.exists():
+        raise InputError(f"{output} exists: name another file, or remove it")
+    if log and not (kafka or topic):
+        survey = survey_file(log, Dialect(encoding, separator, decimal))
+        called = log.name.partition(".")[0]
+    elif kafka and topic and not log:
+        from monitor.sources.kafka import kafka_topic
+
+        survey, called = survey_topic(kafka_topic(kafka, topic, os.environ)), topic
+    else:
+        raise InputError("give either a log, or --kafka HOST:PORT with --topic NAME")
+    found = draft(survey, name or (output.stem if output else called))
+    if output is None:
+        typer.echo(found.text.encode(), nl=False)  # TOML is UTF-8, whatever the terminal is.
+        return
+    with output.open("x", encoding="utf-8") as file:
+        file.write(found.text)
+    typer.echo(f"Wrote {output}. Check these, which are marked in it:\n")
+    for doubt in found.doubts:
+        typer.echo(textwrap.fill(doubt, 80, initial_indent="- ", subsequent_indent="  "))
+    files = shlex.join(str(path) for path in (output, log) if path)
+    typer.echo(f"\nThen:\n  monitor check {files}" + (f"\n  monitor replay {files}" if log else ""))

@@ -1,0 +1,158 @@
+"""What a contract will decide and how, in words, and why it might never."""
+
+import math
+from collections.abc import Iterator
+
+from monitor.contract import Condition, Contract, Filter, Metric
+from monitor.contract.values import Duration
+from monitor.decide import words
+
+_TESTS = {
+    "one_of": "is",
+    "not_one_of": "is not",
+    "starts_with": "starts with",
+    "at_least": "is at least",
+    "at_most": "is at most",
+    "above": "is above",
+    "below": "is below",
+}
+_CLAIMS = {
+    "superior": "better than the control by more than",
+    "non_inferior": "no worse than the control by",
+    "equivalent": "the same as the control to within",
+}
+_SCHEMES = {
+    "observed": "Something else splits them, and each must stay in one arm.",
+    "per_request": "Requests are split, so each may meet both arms.",
+}
+
+
+def split(contract: Contract) -> Iterator[str]:
+    events, scheme = contract.events, contract.assignment.scheme
+    how = _SCHEMES.get(scheme, f"The {scheme} hash gives each an arm.")
+    yield f"A user is a value of {' or else '.join(events.user)}. {how}"
+    yield (
+        f"An event's arm is in {events.arm}: {events.control} for the control, and"
+        f" {events.canary} for the canary."
+    )
+    yield from _filters(events.where, events.exclude)
+
+
+def stages(contract: Contract) -> Iterator[str]:
+    rollout = contract.rollout
+    shares = ", then ".join(map(words.percent, rollout.compared_shares))
+    long = f" and {rollout.min_duration}" if rollout.min_duration else ""
+    yield (
+        f"The canary gets {shares} of the users. A stage takes at least {rollout.min_users:,}"
+        f" canary users{long}. Only {words.percent(rollout.last_share)} can promote."
+    )
+    budgets = [
+        rollout.max_duration and str(rollout.max_duration),
+        rollout.max_users and f"{rollout.max_users:,} users",
+        rollout.max_cost and f"a total {rollout.cost} of {words.number(rollout.max_cost)}",
+    ]
+    if spent := " or ".join(str(budget) for budget in budgets if budget):
+        yield f"A canary that is still unproven after {spent} is stopped."
+    else:
+        yield "There is no budget, so an unproven canary waits for as long as it takes."
+
+
+def promises(contract: Contract) -> Iterator[str]:
+    often = f"at most {words.percent(contract.alpha)} of the time"
+    yield f"However often anyone looks, a harmless canary is stopped for harm {often}."
+    yield f"One that is worse by a margin or more is promoted {often}."
+
+
+def metric(terms: Metric) -> Iterator[str]:
+    source = f", from the source {terms.source}" if terms.source else ""
+    yield f"Measures {words.estimand(terms, terms.weight_cap)}{source}."
+    if terms.when:
+        yield f"An event counts as 1 when {_condition(terms.field, terms.when)}."
+    yield from _filters(terms.where, terms.exclude)
+    if terms.missing != "skip":
+        yield f"A missing value counts as {terms.missing:g}."
+    worse, beyond = ("higher", "above") if terms.better == "lower" else ("lower", "below")
+    if terms.role == "exploratory":
+        yield f"It decides nothing: the report says if it is {worse}, which is worse."
+    elif terms.role != "guardrail":
+        claim = f"{_CLAIMS[terms.claim or 'superior']} {_margin(terms)} ({terms.better} is better)"
+        if terms.role == "primary":
+            yield f"Promotes only once proven {claim}, and stops once it cannot be."
+        else:
+            yield f"It decides nothing: the report says if it is proven {claim}."
+    else:
+        if terms.margin:
+            yield f"Stops if the canary is proven {worse}, and looks so by over {_margin(terms)}."
+        if terms.limit is not None:
+            yield f"Stops if the canary is proven {beyond} {words.level(terms, terms.limit)}."
+        if terms.max_events is not None:
+            yield f"Stops at once if the canary has over {terms.max_events:,} failing events."
+        if terms.require == "no_breach":
+            yield "It may pass without proof."
+        elif terms.margin or terms.limit is not None:
+            yield "Promotes only once proven within that."
+
+
+def cautions(contract: Contract) -> Iterator[str]:
+    for name, terms in contract.metrics.items():
+        rare = terms.kind == "rate" and terms.better == "lower" and terms.role == "guardrail"
+        if rare and terms.margin and terms.margin.absolute is None:
+            yield (
+                f"{name} has only a relative margin, which cannot be proven if the control has"
+                " almost no such events. Add an absolute one."
+            )
+
+
+def impossibilities(contract: Contract, population: float = math.inf) -> Iterator[str]:
+    """Why no canary could ever be promoted among so many users."""
+    rollout = contract.rollout
+    shares, least = rollout.compared_shares, rollout.min_users
+    users = min(population, rollout.max_users or math.inf)
+    whose = "" if users == population else ", all that rollout.max_users allows,"
+    # Where requests are split, every user may meet the canary at any share.
+    reach = [1.0 if contract.assignment.scheme == "per_request" else share for share in shares]
+    for share, part in zip(shares, reach, strict=True):
+        if users * part < least:
+            yield (
+                f"A share of {words.percent(share)} of {users:,.0f} users{whose} is"
+                f" {math.floor(users * part):,} canary users, and rollout.min_users is {least:,}."
+                " Lower that, or use a larger share."
+            )
+    windows = [m.window + m.delay for m in contract.metrics.values() if m.window and m.decides]
+    shortest = (len(shares) - 1) * rollout.min_duration + max([rollout.min_duration, *windows])
+    if shortest > (rollout.max_duration or math.inf):
+        yield (
+            f"The stages take at least {Duration(shortest)}, and rollout.max_duration is"
+            f" {rollout.max_duration}. Raise that."
+        )
+
+
+def _margin(terms: Metric) -> str:
+    if not (margin := terms.margin):
+        return "0"
+    relative = margin.relative is not None and words.percent(margin.relative)
+    absolute = margin.absolute is not None and words.difference(terms, margin.absolute, "")
+    if relative and absolute:
+        return f"the larger of {relative} and {absolute}"
+    return str(relative or absolute)
+
+
+def _filters(where: Filter | None, exclude: Filter | None) -> Iterator[str]:
+    for opening, clauses in (("Only events count", where), ("Events are left out", exclude)):
+        if clauses:
+            tests = (" and ".join(_condition(*pair) for pair in clause) for clause in clauses)
+            yield f"{opening} where {', or where '.join(tests)}."
+
+
+def _condition(field: str, condition: Condition) -> str:
+    """
+    >>> _condition("status", Condition(at_least=500.0, not_one_of=("503", "504")))
+    'status is not 503 or 504 and is at least 500'
+    """
+    said = [] if condition.present is None else ["is present" if condition.present else "is absent"]
+    for test, verb in _TESTS.items():
+        if (value := getattr(condition, test)) is not None:
+            values = value if isinstance(value, tuple) else [value]
+            spelled = (f"{each:.12g}" if isinstance(each, float) else each for each in values)
+            said.append(f"{verb} {' or '.join(spelled)}")
+    return f"{field} {' and '.join(said)}"
