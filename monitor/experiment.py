@@ -1,6 +1,6 @@
 """One run of one contract: events in, reports out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -108,6 +108,15 @@ class Experiment:
         True if they pass a `max_events`, which the next look will then stop for.
         """
         return self._state.forewarn(events)
+
+    @property
+    def away(self) -> Sequence[str]:
+        return tuple(self._state.join.facts["away"]) if self._state.join else ()
+
+    def mark_away(self, sources: Iterable[str]) -> None:
+        """Say which sources cannot be read, or have not caught up since. Each holds the run."""
+        if self._state.join:
+            self._state.join.facts["away"] = sorted(sources)
 
     def tell_share(self, share: float, at: float) -> None:
         """Log that the share changed at that time, for events that carry none."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from monitor.cli.options import named_places
 from monitor.cli.remote import DEFAULT_ADDRESS, read_contract, read_token, seconds
 from monitor.errors import InputError
 
@@ -26,6 +27,13 @@ def run(
     follow: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A JSON Lines file, instead of Kafka.")
     ] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=WHERE", help="The topic or file of a source of outcomes."),
+    ] = None,
+    schema_registry: Annotated[
+        str | None, typer.Option(metavar="URL", help="For Avro and Protobuf messages.")
+    ] = None,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve.")
     ] = DEFAULT_ADDRESS,
@@ -37,7 +45,8 @@ def run(
     """Watch a topic or a growing file, and serve the verdicts.
 
     Serves /metrics, reports, gates and the published share. Secrets come from the environment:
-    MONITOR_TOKEN, MONITOR_WEBHOOK_URL, MONITOR_KAFKA_USERNAME and MONITOR_KAFKA_PASSWORD.
+    MONITOR_TOKEN, MONITOR_WEBHOOK_URL, MONITOR_KAFKA_USERNAME and MONITOR_KAFKA_PASSWORD,
+    MONITOR_REGISTRY_USERNAME and MONITOR_REGISTRY_PASSWORD.
 
     \b
     Example:
@@ -68,7 +77,7 @@ def run(
         checkpoint_every=seconds("--checkpoint-every", checkpoint_every),
         history=seconds("--history", history),
     )
-    origin, token = _origin(kafka, topic, follow), read_token()
+    origin, token = choose_origin(kafka, topic, follow, source, schema_registry), read_token()
     texts = [read_contract(path)[1] for path in contracts]
     webhook_url = read_secret("MONITOR_WEBHOOK_URL", os.environ)
     webhook_url = webhook_url and check_url("MONITOR_WEBHOOK_URL", webhook_url)
@@ -89,13 +98,28 @@ def run(
         serve(service, listener, token, ending)
 
 
-def _origin(kafka: str | None, topic: str | None, follow: Path | None) -> "Origin":
+def choose_origin(
+    kafka: str | None,
+    topic: str | None,
+    follow: Path | None,
+    sources: list[str] | None = None,
+    schema_registry: str | None = None,
+) -> "Origin":
+    from monitor.runtime.registry import with_registry
+    from monitor.sources import origins
+
+    places = {}
+    for name, (place, *others) in named_places(
+        sources or (), "FILE" if follow else "TOPIC"
+    ).items():
+        if others:
+            raise InputError(f"--source {name} is given twice: a live source is one topic or file")
+        places[name] = place
+    if schema_registry and not kafka:
+        raise InputError("--schema-registry needs --kafka: a followed file holds JSON Lines")
     if follow and not kafka and not topic:
-        from monitor.sources.follow import followed_file
-
-        return followed_file(follow)
+        return origins.files(follow, {name: Path(at).expanduser() for name, at in places.items()})
     if kafka and topic and not follow:
-        from monitor.sources.kafka import kafka_topic
-
-        return kafka_topic(kafka, topic, os.environ)
+        origin = origins.topics(kafka, topic, places, os.environ)
+        return with_registry(origin, schema_registry, os.environ) if schema_registry else origin
     raise InputError("give either --kafka HOST:PORT with --topic NAME, or --follow FILE")

@@ -49,6 +49,7 @@ class Source(Fields, frozen=True, kw_only=True):
 
     request: str | None = None
     topic: str | None = None
+    max_silence: Duration | None = None
 
 
 class Assignment(Section, frozen=True, kw_only=True):

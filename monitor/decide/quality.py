@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from monitor.arrays import CANARY, CONTROL
 from monitor.contract import Margin
+from monitor.contract.values import Duration
 from monitor.decide import proof
 from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
@@ -50,6 +51,25 @@ def check_log(state: RunState, situation: Situation) -> Iterator[Reason]:
         )
     if situation.contract.assignment.scheme != "per_request":
         yield from _check_volume(state, situation)
+    for source in state.contract.sources:
+        yield from _check_source(state, source)
+
+
+def _check_source(state: RunState, source: str) -> Iterator[Reason]:
+    """Where no event means "none happened", a dead producer would look like good news."""
+    assert state.join
+    metrics = [m for m in state.contract.metrics_of(source).values() if m.decides]
+    by_absence = any(metric.per_user or metric.max_events is not None for metric in metrics)
+    if source in state.join.facts["away"]:
+        message = f"The source {source} could not be read, and has not been caught up with since."
+        yield Reason(code="silent_source", message=message)
+    elif by_absence and (silent := state.join.silence(source)):
+        yield Reason(
+            code="silent_source",
+            message=f"Exposures have gone on for {Duration(round(silent))} since the last event of"
+            f" {source}. Check its producer; if such pauses are normal, write the longest in"
+            f" sources.{source}.max_silence.",
+        )
 
 
 def lacks_events(state: RunState, key: str) -> bool:

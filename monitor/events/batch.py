@@ -35,6 +35,9 @@ class Rejection(IntEnum):
     TOO_LARGE = 13
     # Holds, however few.
     TOO_MANY_USERS = 14
+    # Unreadable, and marked by a source: no usable schema, or bytes that do not fit theirs.
+    BAD_SCHEMA = 15
+    UNDECODABLE = 16
 
     @property
     def label(self) -> str:

@@ -168,6 +168,10 @@ def _counts(report: Report) -> Text | None:
         lines.append(f"History: {report.history_events:,} events from before the rollout.")
     if report.crossed_users:
         lines.append(f"Crossed: {report.crossed_users:,} users were served the wrong arm.")
+    lines += [
+        f"Source {name}: {source.events:,} events, {source.unmatched:,} with no earlier exposure."
+        for name, source in report.sources.items()
+    ]
     if causes := [f"{count:,} {cause}" for cause, count in report.rejected.items() if count]:
         lines.append(f"Left out: {', '.join(causes)}.")
     return Text("\n".join(lines)) if lines else None

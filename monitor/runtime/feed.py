@@ -37,17 +37,24 @@ class Feed:
         self.watches: list[Watch] = []
         self.at_end = False  # Or nearly.
         self.heartbeat = time.monotonic()
-        self._origin, self._owner = origin, owner
-        self._decoder = Decoder(())
+        self.origin, self._owner = origin, owner
+        self._decoders: dict[str | None, Decoder] = {}
+        self._undelivered: Reading | None = None  # While its schemas cannot be had.
+        self._away: dict[str, str] = {}
         self._paused: set[int] = set()
         self._problem: str | None = None
         self._ending = threading.Event()
         self.thread = threading.Thread(target=self._run, name="feed", daemon=True)
 
     def join(self, watch: Watch) -> None:
-        """Take on a run whose position this feed's covers."""
+        """Take on a run of the same origin, whose position this feed's covers."""
         self.watches.append(watch)
-        self._decoder = Decoder(field for each in self.watches for field in each.contract.fields)
+        self._decoders = {
+            source: self.origin.decoder(
+                field for each in self.watches for field in each.contract.fields_of(source)
+            )
+            for source in (None, *watch.contract.sources)
+        }
 
     @property
     def is_open(self) -> bool:
@@ -63,43 +70,54 @@ class Feed:
 
     def _run(self) -> None:
         try:
-            with closing(self._origin.open(self.position)) as source:
+            with closing(self.origin.open(self.position)) as source:
                 while not self._ending.is_set():
                     self.heartbeat = time.monotonic()
                     self._step(source)
         except (Closed, StoreError):
             pass  # The service knows, and is ending.
         except Exception as error:
-            log.exception("Reading %s has failed", self._origin.name)
+            log.exception("Reading %s has failed", self.origin.name)
             with suppress(Closed):
                 self._report(describe_bug(error))
 
     def _step(self, source: Source) -> None:
         try:
-            reading = source.read(self._paused)
+            reading = self._undelivered = self._undelivered or self._read(source)
+            while not self._deliver(reading):
+                pass
         except Unavailable as problem:
             if str(problem) != self._problem:
-                log.warning("Cannot read %s, and will keep trying: %s", self._origin.name, problem)
+                log.warning("Cannot read %s, and will keep trying: %s", self.origin.name, problem)
             self._report(str(problem))
             self._ending.wait(RETRY_SECONDS)
             return
         if self._problem:
-            log.info("Reading %s again", self._origin.name)
-        self._problem = None
-        self._deliver(reading)
+            log.info("Reading %s again", self.origin.name)
+        self._problem = self._undelivered = None
         if self.at_end:
             self._ending.wait(REST_SECONDS - (time.monotonic() - self.heartbeat))
 
-    def _deliver(self, reading: Reading) -> None:
+    def _read(self, source: Source) -> Reading:
+        reading = source.read(self._paused)
         for gap in reading.gaps:
             log.warning("%s", gap.message)
-        decoder = self._decoder
-        decoded = decoder.decode(reading.messages.values)
+        for name, problem in reading.away.items() - self._away.items():
+            log.warning("Cannot read the source %s, and will keep trying: %s", name, problem)
+        for name in self._away.keys() - reading.away.keys():
+            log.info("Reading the source %s again", name)
+        self._away = reading.away
+        return reading
+
+    def _deliver(self, reading: Reading) -> bool:
+        """False if a run has joined meanwhile, whose fields were not decoded."""
+        decoders = self._decoders
+        decoded = decoders[reading.source].decode(reading.messages.values)
         with self._owner.deciding():
             if self._ending.is_set():
-                return
-            if decoder is not self._decoder:  # A run has joined meanwhile.
-                decoded = self._decoder.decode(reading.messages.values)
+                return True
+            if decoders is not self._decoders:
+                return False
             for watch in list(self.watches):
                 try:
                     watch.tally.take(reading, decoded, time.time())
@@ -112,6 +130,7 @@ class Feed:
             marks = [watch.tally.watermark for watch in self.watches]
             self._paused = {part for mark in marks for part in mark.leading()}
             self._paused -= {part for mark in marks for part in mark.needed()}
+        return True
 
     def _report(self, problem: str) -> None:
         self._problem = problem
@@ -131,7 +150,8 @@ def merge(feeds: list[Feed]) -> None:
     ready = [feed for feed in feeds if feed.at_end]
     for target in ready:
         for other in ready:
-            if other is not target and target.watches and target.position.covers(other.position):
+            alike = other is not target and other.origin.name == target.origin.name
+            if alike and target.watches and target.position.covers(other.position):
                 for watch in list(other.watches):
                     target.join(watch)
                     other.leave(watch)

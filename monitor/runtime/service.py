@@ -170,7 +170,7 @@ class Service:
             experiment=name,
             run=run,
             contract_text=text,
-            origin=self._origin.name,
+            origin=self._origin.of(contract).name,
             position=Position(since=history_from),
             candidate=candidate,
             trials=earlier_trials(self.store, name, candidate),
@@ -218,6 +218,10 @@ class Service:
         del self._contracts[name], self._statuses[name]
 
     def _newest_run(self, contract: Contract) -> Saved | None:
+        try:
+            origin = self._origin.of(contract)
+        except InputError as error:
+            raise Refusal(str(error)) from None
         saved = self.store.newest_run(contract.name)
         if saved and saved[0].finished_at is None:
             stored, report = saved
@@ -227,7 +231,7 @@ class Service:
                     f"{contract.name}: the contract has changed since its run began, and a"
                     f" run keeps its contract. {remedy}"
                 )
-            if stored.origin != self._origin.name:
+            if stored.origin != origin.name:
                 raise Conflict(f"{contract.name}: its run reads {stored.origin}. {remedy}")
         return saved
 
@@ -245,11 +249,12 @@ class Service:
     def _feed(self, watch: Watch) -> None:
         """A run that is elsewhere in the log gets a reader of its own, and delays no other."""
         self._watches[watch.contract.name] = watch
-        position = watch.tally.read
-        if feed := next((f for f in self.feeds if f.is_open and f.position == position), None):
+        origin, position = self._origin.of(watch.contract), watch.tally.read
+        alike = (feed for feed in self.feeds if feed.is_open and feed.origin.name == origin.name)
+        if feed := next((feed for feed in alike if feed.position == position), None):
             feed.join(watch)
             return
-        feed = Feed(self._origin, position, self)
+        feed = Feed(origin, position, self)
         feed.join(watch)
         self.feeds = [*self.feeds, feed]
         feed.thread.start()

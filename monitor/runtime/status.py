@@ -35,6 +35,7 @@ class Progress:
     caught_up_at: float | None = None
     lag_messages: int = 0
     problem: str | None = None
+    slowest: str | None = None  # The source of outcomes that the rest wait for.
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class Status:
         if progress.caught_up_at is not None:
             since = f"for {Duration(now - progress.caught_up_at)}"
         cause = progress.problem or f"{progress.lag_messages:,} messages are known to be left"
+        if progress.slowest and not progress.problem:
+            cause += f", and the source {progress.slowest} is furthest behind"
         return f"Reading has not caught up {since}: {cause}."
 
     def _staleness(self, now: float) -> str:

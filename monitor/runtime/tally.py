@@ -1,5 +1,6 @@
 """Counts a log for one run: drops what it has seen, orders the rest, and looks on the grid."""
 
+import dataclasses
 import math
 
 import msgspec
@@ -13,7 +14,7 @@ from monitor.pacing import looks
 from monitor.runtime.status import Progress
 from monitor.runtime.watermark import Watermark
 from monitor.sources.decode import Decoded
-from monitor.sources.source import Messages, Position, Reading
+from monitor.sources.source import SOURCE_STRIDE, Messages, Position, Reading
 from monitor.store.run import StoredRun
 from monitor.trail import extended
 
@@ -35,6 +36,7 @@ class Tally:
         self._history_read = stored.history_read
         self._trail = stored.trail
         self._unseen = True  # Whether anything was added since the last look.
+        self._away_at = -math.inf  # Of the last survey that lacked a source.
 
     def take(self, reading: Reading, decoded: Decoded, now: float) -> None:
         self._gaps = (*self._gaps, *(gap.message for gap in reading.gaps))[:MOST_GAPS]
@@ -43,22 +45,35 @@ class Tally:
             self.watermark, self.read = Watermark(), Position()
         # A run may be ahead of a reader that it shares with others.
         seen = self.read.offsets if self.read.log == reading.position.log else {}
+        if reading.away:
+            self._away_at = reading.survey.at
+            self._mark_away({*self.experiment.away, *reading.away})
         if reading.messages.values:
-            self.watermark.hold(self._events(reading.messages, decoded, seen, now))
+            self.watermark.hold(self._events(reading, decoded, seen, now))
         offsets = {
             part: max(at, seen.get(part, 0)) for part, at in reading.position.offsets.items()
         }
-        self.read = Position(reading.position.log, offsets)
+        self.read = Position(reading.position.log, offsets, reading.position.since)
 
+        before = self.watermark.caught_up_at
         self._count(self.watermark.release(self.read, reading.survey))
-        caught_up_at = self.watermark.caught_up_at
-        caught_up = caught_up_at not in (None, self.progress.caught_up_at)
+        caught_up, caught_up_at = self.watermark.caught_up_at != before, self.progress.caught_up_at
+        if caught_up and (self.watermark.caught_up_at or 0.0) > self._away_at:
+            caught_up_at = self.watermark.caught_up_at
+            self._mark_away(set())
         forewarned = bool(reading.messages.values) and self._forewarn()
         if forewarned or (caught_up and self._unseen):
             self.look()
         self._history_read |= caught_up
+        names = [None, *self.experiment.contract.sources]
+        problems = (
+            f"the source {name} cannot be read: {why}" for name, why in reading.away.items()
+        )
         self.progress = Progress(
-            caught_up_at, reading.survey.remaining(self.read) + len(self.watermark)
+            caught_up_at,
+            reading.survey.remaining(self.read) + len(self.watermark),
+            "; ".join(problems) or None,
+            slowest=names[min(self.watermark.needed(), default=0) // SOURCE_STRIDE],
         )
 
     def look(self) -> None:
@@ -78,12 +93,19 @@ class Tally:
             trail=self._trail,
         )
 
+    def _mark_away(self, sources: set[str]) -> None:
+        if sources != set(self.experiment.away):
+            self.experiment.mark_away(sources)
+            self._unseen = True
+
     def _events(
-        self, messages: Messages, decoded: Decoded, seen: dict[int, int], now: float
+        self, reading: Reading, decoded: Decoded, seen: dict[int, int], now: float
     ) -> Events:
+        messages, source = reading.messages, reading.source
         self.experiment.saw_fields(filter(str.isprintable, decoded.keys))
         events = self.experiment.read(
-            {name: decoded.columns[name] for name in self.experiment.contract.fields},
+            {name: decoded.columns[name] for name in self.experiment.contract.fields_of(source)},
+            source,
             times=messages.written if messages.stamped else self._times_of_lines(messages),
             partition=messages.partitions,
             positions=messages.offsets,
@@ -91,16 +113,15 @@ class Tally:
         for row, fault in decoded.faults.items():
             events.rejection[row], events.time[row] = Rejection[fault.upper()], np.nan
 
-        firsts = np.zeros(int(messages.partitions.max()) + 1, np.int64)
-        for part, offset in seen.items():
-            firsts[part : part + 1] = offset
-        new = messages.offsets >= firsts[messages.partitions]
+        parts, places = np.unique(messages.partitions, return_inverse=True)
+        new = messages.offsets >= np.take([seen.get(part, 0) for part in parts.tolist()], places)
         if not messages.stamped and self._stored.history_from is not None:
             # A file cannot be entered at a time, so its old lines are passed over here.
             new &= ~(events.time < self._stored.history_from)
             new[list(decoded.faults)] &= self._history_read
 
-        if (written := messages.written[new & (events.rejection == Rejection.NONE)]).size:
+        written = messages.written[new & (events.rejection == Rejection.NONE)]
+        if written.size and source is None:  # Late outcomes are no sign that traffic goes on.
             # Only a broker of the oldest format gives no time; a clock ahead of ours counts as now.
             newest = float(np.fmin(written, now).max())
             self._written_at = max(self._written_at or newest, newest)
@@ -117,6 +138,7 @@ class Tally:
 
     def _count(self, events: Events | None) -> None:
         if events:
+            events = dataclasses.replace(events, partition=events.partition % SOURCE_STRIDE)
             for report in looks(self.experiment, self._pacer, events):
                 self.report, self._trail = report, extended(self._trail, report)
             self._unseen = True

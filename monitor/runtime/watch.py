@@ -44,7 +44,7 @@ class Watch:
         """With the `report` that was stored the run resumes, and with none it is new."""
         self._around, self.contract, self.stored = around, contract, stored
         if report is None:
-            experiment = Witness(contract, run=stored.run)
+            experiment = Witness(contract, run=stored.run, merged=True)
         else:
             experiment = Witness.restore(contract, stored.run, around.store.changes(stored))
         experiment.resume(stored.journal, report)

@@ -42,6 +42,8 @@ class Watermark:
 
     def release(self, read: Position, survey: Survey) -> Events | None:
         """What may go, now that the log has been read up to `read`."""
+        if self._goal and (self._goal.estimated or _has_receded(survey, self._goal)):
+            self._goal = None
         if self._goal and not self._goal.remaining(read):
             self.caught_up_at, reached, self._goal = self._goal.at, self._goal.ends, None
         else:
@@ -97,6 +99,11 @@ class Watermark:
             return taken[0][0] if taken else None
         order = np.concatenate([ranks for _, ranks in taken]).argsort(kind="stable")
         return Events.concat([events for events, _ in taken])[order]
+
+
+def _has_receded(survey: Survey, goal: Survey) -> bool:
+    """As the ends of a source do when it goes away."""
+    return any(survey.ends.get(part, 0) < end for part, end in goal.ends.items())
 
 
 class _Lane:

@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from monitor.sources.source import MAX_MESSAGE_BYTES
-
+MAX_MESSAGE_BYTES = 4 << 20
 _SAMPLES = 4
 _SCALAR = str | int | float | bool | None
 _UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are ValueErrors.
@@ -51,7 +50,7 @@ class Decoder:
                 faults[row] = found
             else:
                 for name, column in columns.items():
-                    column[row] = _reach(found, name)
+                    column[row] = reach(found, name)
         samples = map(_decode_leniently, messages[:_SAMPLES])
         keys = frozenset(key for found in samples if isinstance(found, dict) for key in found)
         return Decoded(columns, faults, keys)
@@ -122,7 +121,8 @@ def _decode_leniently(message: bytes) -> dict[str, Any] | str:
     return found if isinstance(found, dict) else "not_json"
 
 
-def _reach(found: Any, name: str) -> object:
+def reach(found: Any, name: str) -> object:
+    """A field of a decoded event, as a value with no depth."""
     while isinstance(found, dict):
         if (value := found.get(name)) is not None:
             return _spell(value) if isinstance(value, dict | list) else value
@@ -134,6 +134,6 @@ def _reach(found: Any, name: str) -> object:
 def _spell(nested: object) -> str:
     """A list or an object as text, so that it can still be an id, and no column has any depth."""
     try:
-        return json.dumps(nested, separators=(",", ":"))
+        return json.dumps(nested, separators=(",", ":"), default=str)
     except RecursionError:
         return "[...]"

@@ -14,8 +14,8 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from monitor.errors import InputError
+from monitor.sources.decode import MAX_MESSAGE_BYTES
 from monitor.sources.source import (
-    MAX_MESSAGE_BYTES,
     Gap,
     Messages,
     Origin,
@@ -39,15 +39,15 @@ def followed_file(path: Path) -> Origin:
 class FollowedFile:
     """A file is known by what it holds, not by its name or inode, which rotation hands on.
 
-    So a position's `log` is a count of bytes with a fingerprint of them. Lines are numbered from
-    1 and straight through rotations.
+    So a position's `log` is a count of bytes, a fingerprint of them and the next line's number. An
+    offset below that number asks for lines again. Lines are numbered from 1, through rotations.
     """
 
     def __init__(self, path: Path, position: Position) -> None:
         self._path = path
-        self._line = position.offsets.get(0, 1)
-        size, _, self._fingerprint = (position.log or "0:").partition(":")
-        self._bytes = int(size)
+        size, self._fingerprint, line = (position.log or "0::1").split(":")
+        self._bytes, self._line = int(size), int(line)
+        self._lines_back = self._line - position.offsets.get(0, self._line)
         self._file: FileIO | None = None
         self._gaps: list[Gap] = []
         self._at_end = False
@@ -68,14 +68,15 @@ class FollowedFile:
 
     def _read(self) -> Reading:
         file, now = self._file or self._open(), time.time()
+        if self._lines_back:
+            self._go_back(file)
         block = os.pread(file.fileno(), BLOCK_BYTES, self._bytes)
         full = len(block) == BLOCK_BYTES
         if full and b"\n" not in block:
             block = os.pread(file.fileno(), MAX_MESSAGE_BYTES + 1, self._bytes)
             full = len(block) > MAX_MESSAGE_BYTES
-        if not self._holds_our_bytes(
-            file
-        ):  # Checked after reading, so that no truncation slips by.
+        # Checked after reading, so that no truncation slips by.
+        if not self._holds_our_bytes(file):
             self.close()
             return self._read()
 
@@ -87,7 +88,7 @@ class FollowedFile:
         if leaving or len(tail) > MAX_MESSAGE_BYTES or (not full and _is_complete(tail)):
             whole = block
         successor = _open_regular(self._path) if leaving else None
-        messages = self._messages(whole, min(status.st_mtime, now))
+        messages = self._messages(file, whole, min(status.st_mtime, now))
         self._bytes += len(whole)
         if whole:
             self._fingerprint = _fingerprint(file, self._bytes)
@@ -102,13 +103,33 @@ class FollowedFile:
         lines_left = (status.st_size - self._bytes) * block.count(b"\n") / max(len(block), 1)
         end = self._line + (0 if self._at_end else max(1, math.ceil(lines_left)))
         gaps, self._gaps = tuple(self._gaps), []
-        position = Position(f"{self._bytes}:{self._fingerprint}", {0: self._line})
-        return Reading(messages, position, Survey({0: end}, now), gaps)
+        position = Position(f"{self._bytes}:{self._fingerprint}:{self._line}", {0: self._line})
+        return Reading(messages, position, Survey({0: end}, now, not self._at_end), gaps)
 
-    def _messages(self, block: bytes, written: float) -> Messages:
+    def _go_back(self, file: FileIO) -> None:
+        """To lines that had been read, but were still waiting for another source's."""
+        # The last byte ends a line whatever it is, so the search leaves it out.
+        back, start, end = self._lines_back, 0, self._bytes - 1
+        while back and end > 0:
+            first = max(0, end - BLOCK_BYTES)
+            block = np.frombuffer(os.pread(file.fileno(), end - first, first), np.uint8)
+            breaks = np.flatnonzero(block == ord("\n"))[-back:]
+            back, end = back - breaks.size, first
+            start = 0 if back else first + int(breaks[0]) + 1
+        back -= bool(back and self._bytes)  # The first line follows no other.
+        if back:
+            self._lose("was rotated while some of its lines had not been counted")
+        self._line -= self._lines_back - back
+        self._bytes, self._fingerprint, self._lines_back = start, _fingerprint(file, start), 0
+
+    def _messages(self, file: FileIO, block: bytes, written: float) -> Messages:
         lines = block.split(b"\n")
         kept = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64, len(lines)))
-        first, self._line = self._line, self._line + len(lines) - 1
+        # A last line that was taken without its newline has been counted already.
+        continued = self._bytes and os.pread(file.fileno(), 1, self._bytes - 1) != b"\n"
+        first = self._line - bool(continued)
+        if block:
+            self._line = first + len(lines) - block.endswith(b"\n")
         return Messages(
             values=[lines[row] for row in kept.tolist()],
             partitions=np.zeros(kept.size, np.int32),

@@ -29,11 +29,17 @@ _TIMEOUTS = {
 }
 
 
-def kafka_topic(servers: str, topic: str, environment: Mapping[str, str]) -> Origin:
+def check_topic(setting: str, topic: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
-        raise InputError('--topic: a topic\'s name has letters, digits, ".", "_" and "-"')
+        raise InputError(f'{setting}: a topic\'s name has letters, digits, ".", "_" and "-"')
+
+
+def kafka_topic(
+    servers: str, topic: str, environment: Mapping[str, str], poll_ms: int = POLL_MS
+) -> Origin:
+    check_topic("--topic", topic)
     settings = {**client_settings(servers, environment), **_TIMEOUTS, "client_id": "canary-monitor"}
-    return Origin(f"the topic {topic}", partial(KafkaSource, settings, topic))
+    return Origin(f"the topic {topic}", partial(KafkaSource, settings, topic, poll_ms))
 
 
 class KafkaSource:
@@ -43,7 +49,10 @@ class KafkaSource:
     left to read. After an error in unpacking records, a consumer is of no further use anyway.
     """
 
-    def __init__(self, settings: Mapping[str, Any], topic: str, position: Position) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], topic: str, poll_ms: int, position: Position
+    ) -> None:
+        self._poll_ms = poll_ms
         self._settings, self._topic, self._position = settings, topic, position
         self._clients = ExitStack()
         self._consumer: Any = None
@@ -71,7 +80,7 @@ class KafkaSource:
         consumer, assigned = self._consumer, self._partitions(self._position.offsets)
         consumer.resume(*(part for part in consumer.paused() if part.partition not in paused))
         consumer.pause(*self._partitions(paused))
-        fetched = consumer.poll(POLL_MS)
+        fetched = consumer.poll(self._poll_ms)
         # Not the last offset plus one: transactions leave offsets that hold no message.
         offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         position = Position(self._position.log, offsets)

@@ -1,7 +1,7 @@
 """The seam between a live log, such as a topic or a growing file, and the service."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import msgspec
@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.arrays import Floats
+from monitor.contract import Contract
+from monitor.errors import InputError
+from monitor.sources.decode import Decoder
 
-MAX_MESSAGE_BYTES = 4 << 20
+SOURCE_STRIDE = 1_000_000  # In a joined log, the partitions of each source start at a multiple.
 
 
 class Unavailable(Exception):
@@ -52,6 +55,9 @@ class Survey:
 
     ends: dict[int, int]
     at: float
+    estimated: bool = (
+        False  # Then the ends say only which partitions have more, and about how much.
+    )
 
     def remaining(self, position: Position) -> int:
         return sum(max(0, end - position.offsets.get(part, 0)) for part, end in self.ends.items())
@@ -74,6 +80,8 @@ class Reading:
     position: Position  # Just after the messages.
     survey: Survey
     gaps: tuple[Gap, ...] = ()  # Before the messages.
+    source: str | None = None  # Whose messages they are. None: the exposures'.
+    away: dict[str, str] = field(default_factory=dict)  # Sources that cannot be read, and why.
 
 
 class Source(Protocol):
@@ -94,3 +102,13 @@ class Origin:
 
     name: str
     open: Callable[[Position], Source]
+    decoder: Callable[[Iterable[str]], Decoder] = Decoder  # Of the given fields.
+    join: Callable[[Contract], "Origin"] | None = None
+
+    def of(self, contract: Contract) -> "Origin":
+        """All that a contract reads: this log, and those of its sources."""
+        if not contract.sources:
+            return self
+        if self.join is None:
+            raise InputError(f"{contract.name} has sources, which {self.name} does not hold")
+        return replace(self.join(contract), decoder=self.decoder)

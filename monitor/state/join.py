@@ -20,6 +20,8 @@ from monitor.state.values import Values
 from monitor.state.visits import Visits
 from monitor.state.windows import Windows
 
+_SURPRISE = math.log(1e9)  # A source of steady pace falls so silent after one event in a billion.
+
 
 class Join:
     def __init__(
@@ -53,6 +55,7 @@ class Join:
             RecentIds(shelf, f"repeats{number}", source.remember_ids)
             for number, source in enumerate(contract.sources.values(), 1)
         ]
+        self.facts = shelf.facts("join", away=[])
         self._windows: dict[tuple[str, Stage], Windows] = {}
         self._enough_at: dict[Stage, float] = {}
 
@@ -78,10 +81,30 @@ class Join:
     def known_until(self, source: str | None) -> float:
         """The event time up to which the source's outcomes have come."""
         exposures = max((stage.end for stage in self._cohort.stages), default=-math.inf)
-        if self._merged:
+        if self._merged and not (source and (source in self.facts["away"] or self.silence(source))):
             ends = [outcomes.clock.end for outcomes in self.outcomes.values()]
             return max([exposures, self._intake.rolled_back.end, *ends])
         return self.outcomes[source].clock.end if source else exposures
+
+    def silence(self, source: str) -> float:
+        """For how long exposures have gone on without the source, if that is too long; else 0.
+
+        After n events in a span, a Poisson stream of unknown rate stays silent for a further s
+        with chance (1 + s / span) ** -n. So a dense source is soon missed, and a sparse one late.
+        """
+        outcomes, stages = self.outcomes[source], self._cohort.stages
+        if not stages or not math.isfinite(end := outcomes.clock.end):
+            return 0.0
+        silent = max(stage.end for stage in stages) - end
+        if (allowed := self._contract.sources[source].max_silence) is not None:
+            return silent if silent > allowed else 0.0
+        overdue = silent - max(
+            metric.delay for metric in self._contract.metrics_of(source).values()
+        )
+        if not overdue > self._contract.health.silence_tolerance:
+            return 0.0
+        span = max(end - min(outcomes.clock.start, *(stage.clock.start for stage in stages)), 1.0)
+        return silent if outcomes.facts["events"] * math.log1p(overdue / span) > _SURPRISE else 0.0
 
     def close_windows(self) -> None:
         """A window that the next share cuts short never closes, in either arm.

@@ -41,6 +41,8 @@ SERIES: dict[str, tuple[str, str]] = {
     "metric_status": ("metric status", "1 for what is known of a metric."),
     "metric_missing_total": ("metric arm", "Events without a value for a metric."),
     "worse_slices": ("", "Slices in which a metric is screened as worse."),
+    "source_events_total": ("source", "Events of a source of outcomes."),
+    "source_unmatched_events": ("source", "Those of them that match no exposure, so far."),
     "stale": ("", "1 when the data is too old to advance or promote on, or there is none."),
     "lagging": ("", "1 when reading has not caught up for too long."),
     "lag_messages": ("", "Messages not yet counted."),
@@ -112,6 +114,9 @@ def _counts(served: Served) -> Iterator[Sample]:
     for reason, count in rejected.items():
         yield "rejected_events_total", (reason,), count
     yield "unreadable_events_total", (), sum(rejected[key] for key in rejected.keys() - ORDINARY)
+    for name, source in report.sources.items():
+        yield "source_events_total", (name,), source.events
+        yield "source_unmatched_events", (name,), source.unmatched
     worse = {(part.field, part.value) for part in report.slices if part.status == "worse"}
     yield "worse_slices", (), len(worse)
 

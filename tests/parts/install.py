@@ -17,6 +17,8 @@ from tests.parts.process import MissingPart
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canary-monitor"
 POM = Path(__file__).with_name("pom.xml")
 JARS = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+APICURIO = "2.3.1.Final"
+REGISTRY = CACHE / f"apicurio-{APICURIO}"
 DEBIAN = CACHE / "debian"
 PACKAGES = {"prometheus": ["prometheus"], "prometheus-alertmanager": ["alertmanager"]}
 
@@ -34,6 +36,25 @@ def kafka_jars() -> Path:
     if not JARS.is_dir():
         raise MissingPart("Kafka's jars are not installed: run `make parts`, with Java and Maven")
     return JARS
+
+
+def registry_jar() -> Path:
+    if not REGISTRY.is_dir():
+        raise MissingPart("Apicurio is not installed: run `make parts`, with Java and Maven")
+    return REGISTRY / f"apicurio-registry-app-{APICURIO}-runner.jar"
+
+
+def install_registry() -> None:
+    if REGISTRY.is_dir():
+        return
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        artifact = f"-Dartifact=io.apicurio:apicurio-registry-app:{APICURIO}:tar.gz:all"
+        goal = ["dependency:copy", artifact, f"-DoutputDirectory={scratch}"]
+        subprocess.run([program("mvn"), "-q", "-B", *goal], cwd=scratch, check=True)
+        (unpacked := Path(scratch) / "unpacked").mkdir()
+        archive = next(Path(scratch).glob("*.tar.gz"))
+        subprocess.run([program("tar"), "-xzf", archive, "-C", unpacked], check=True)
+        unpacked.rename(REGISTRY)
 
 
 def install_kafka() -> None:
@@ -68,7 +89,8 @@ def _unpack(package: str) -> None:
 
 def main() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
-    for name, install in {"Kafka": install_kafka, "Prometheus": install_prometheus}.items():
+    parts = {"Kafka": install_kafka, "Apicurio": install_registry, "Prometheus": install_prometheus}
+    for name, install in parts.items():
         try:
             install()
         except (MissingPart, subprocess.CalledProcessError) as error:

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.sources.decode import Decoder
-from monitor.sources.source import MAX_MESSAGE_BYTES
+from monitor.sources.decode import MAX_MESSAGE_BYTES, Decoder
 
 GOOD = b'{"user": "a", "ms": 1.5, "unread": [{"x": 1}]}'
 

@@ -5,8 +5,9 @@ import pytest
 
 from monitor.errors import InputError
 from monitor.sources import follow
+from monitor.sources.decode import MAX_MESSAGE_BYTES
 from monitor.sources.follow import FollowedFile, followed_file
-from monitor.sources.source import MAX_MESSAGE_BYTES, Position, Unavailable
+from monitor.sources.source import Position, Unavailable
 
 
 class Reader:

@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema messages in Confluent's framing, and their registry."""

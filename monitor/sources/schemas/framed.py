@@ -1,0 +1,47 @@
+"""Messages that start with a zero byte and a schema's id, to columns. Others are read as JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from monitor.sources.decode import MAX_MESSAGE_BYTES, Decoded, Decoder
+from monitor.sources.schemas.registry import Registry
+
+_FRAME_BYTES = 5
+
+
+class FramedDecoder(Decoder):
+    """Each message is read by the schema that wrote it, so a field that this lacks is absent.
+
+    `decode` raises `Unavailable` while a schema cannot be had, and may then be called again.
+    """
+
+    def __init__(self, registry: Registry, fields: Iterable[str]) -> None:
+        super().__init__(fields)
+        self._registry = registry
+
+    def decode(self, messages: Sequence[bytes]) -> Decoded:
+        frames, as_json = defaultdict(list), list(messages)
+        for row, message in enumerate(messages):
+            if _FRAME_BYTES <= len(message) <= MAX_MESSAGE_BYTES and not message[0]:
+                frames[int.from_bytes(message[1:_FRAME_BYTES])].append(row)
+        schemas = {number: self._registry.find(number) for number in frames}
+        for number, rows in frames.items():
+            is_json = schemas[number].usable and not schemas[number].format
+            for row in rows:
+                as_json[row] = messages[row][_FRAME_BYTES:] if is_json else b"{}"
+
+        decoded = super().decode(as_json)
+        columns, keys = [decoded.columns[field] for field in self.fields], set(decoded.keys)
+        for number, rows in frames.items():
+            if not schemas[number].usable:
+                decoded.faults.update(dict.fromkeys(rows, "bad_schema"))
+            elif schema := schemas[number].format:
+                keys.update(schema.keys)
+                read = schema.reader(self.fields)
+                for row in rows:
+                    if (values := read(messages[row][_FRAME_BYTES:])) is None:
+                        decoded.faults[row] = "undecodable"
+                        continue
+                    for column, value in zip(columns, values, strict=True):
+                        column[row] = value
+        return Decoded(decoded.columns, decoded.faults, frozenset(keys))

@@ -1,0 +1,117 @@
+"""Protobuf payloads, read by Google's library."""
+
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import Any
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+
+from monitor.sources.decode import reach
+from monitor.sources.schemas.descriptors import describe
+
+Getter = Callable[[Any], object]
+
+_TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
+_MOST_DEPTH = 32
+
+
+class Protobuf:
+    """One .proto file. A payload starts by saying which of its messages it is."""
+
+    def __init__(self, file: Any) -> None:
+        in_order = FileDescriptorProto.FromString(file.serialized_pb).message_type
+        self._types = [file.message_types_by_name[kind.name] for kind in in_order]
+        self.keys = [field.name for kind in self._types for field in kind.fields]
+
+    def reader(self, fields: Sequence[str]) -> Callable[[bytes], Sequence[object] | None]:
+        kinds: dict[tuple[int, ...], tuple[Any, list[Getter]]] = {}
+
+        def read(payload: bytes) -> Sequence[object] | None:
+            try:
+                path, body = _message_path(payload)
+                if path not in kinds:
+                    kind = self._types[path[0]]
+                    for place in path[1:]:
+                        kind = kind.nested_types[place]
+                    getters = [_getter(kind, field) for field in fields]
+                    kinds[path] = message_factory.GetMessageClass(kind).FromString, getters
+                from_bytes, getters = kinds[path]
+                message = from_bytes(body)
+                return [getter(message) for getter in getters]
+            except (DecodeError, IndexError, ValueError, json_format.Error):
+                return None
+
+        return read
+
+
+def parse(text: str, referenced: dict[str, str]) -> Protobuf:
+    return Protobuf(describe(text, referenced))
+
+
+def _message_path(payload: bytes) -> tuple[tuple[int, ...], bytes]:
+    """Confluent's prefix: a count, and so many places among nested messages. None is the first.
+
+    >>> _message_path(b"\\x00rest"), _message_path(b"\\x04\\x02\\x00rest")
+    (((0,), b'rest'), ((1, 0), b'rest'))
+    """
+    if not payload[0]:
+        return (0,), payload[1:]
+    stream = BytesIO(payload)
+    if not 0 < (count := _natural(stream)) <= _MOST_DEPTH:
+        raise ValueError("no path to a message")
+    return tuple(_natural(stream) for _ in range(count)), stream.read()
+
+
+def _natural(stream: BytesIO) -> int:
+    """A zigzag varint that is not negative."""
+    value = 0
+    for shift in range(0, 35, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80 and not value & 1:
+            return value >> 1
+    raise ValueError("no place of a message")
+
+
+def _getter(kind: Any, name: str) -> Getter:
+    """A field that can be unset is then absent. Any other is 0, false or "", as it was meant."""
+    outer, _, rest = name.partition(".")
+    field = kind.fields_by_name.get(outer) or kind.fields_by_camelcase_name.get(outer)
+    if field is None:
+        return lambda message: None
+    key = field.name
+    if field.is_repeated:
+        entry = field.message_type
+        if not (rest and entry and entry.GetOptions().map_entry):
+            return lambda message: None
+        inner, _, rest = rest.partition(".") if entry.fields[1].message_type else (rest, "", "")
+        if entry.fields[0].type != field.TYPE_STRING:
+            return lambda message: None
+        of_entry = _value(entry.fields[1], rest)
+        return lambda message: (
+            of_entry(entries[inner]) if inner in (entries := getattr(message, key)) else None
+        )
+    value = _value(field, rest)
+    if field.has_presence:
+        return lambda message: value(getattr(message, key)) if message.HasField(key) else None
+    return lambda message: value(getattr(message, key))
+
+
+def _value(field: Any, rest: str) -> Getter:
+    """From a field's value to a plain one, or to what `rest` reaches inside it."""
+    if kind := field.message_type:
+        if kind.file.name == "google/protobuf/struct.proto":
+            path = f"_.{rest}" if rest else "_"
+            return lambda inner: reach({"_": json_format.MessageToDict(inner)}, path)
+        if kind.full_name in _TIMES and not rest:
+            return lambda inner: inner.seconds + inner.nanos / 1e9
+        wraps = kind.file.name == "google/protobuf/wrappers.proto"
+        return _getter(kind, rest or ("value" if wraps else ""))
+    if rest:
+        return lambda value: None
+    if field.enum_type:
+        names = {each.number: each.name for each in reversed(field.enum_type.values)}
+        return lambda number: names.get(number) or str(number)
+    return bytes.hex if field.type == field.TYPE_BYTES else lambda value: value
