@@ -27,6 +27,7 @@ from monitor.cli import (
     run,
     schema,
     status,
+    verify,
     wait,
 )
 from monitor.errors import InputError
@@ -57,6 +58,8 @@ app.command()(control.accept_gap)
 app.command()(control.share)
 app.command()(control.add)
 app.command()(control.retire)
+app.command()(verify.record)
+app.command()(verify.verify)
 app.command()(assign.assign)
 app.command()(schema.schema)
 

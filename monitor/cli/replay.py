@@ -1,12 +1,22 @@
 """`monitor replay`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from monitor.cli import exits
 from monitor.cli.html import Html, check_html
-from monitor.cli.options import AsJson, ContractFile, Dates, Decimal, Encoding, LogFiles, Separator
+from monitor.cli.options import (
+    AsJson,
+    ContractFile,
+    Dates,
+    Decimal,
+    Encoding,
+    LogFiles,
+    Separator,
+    named_places,
+)
 
 
 def replay(
@@ -18,6 +28,9 @@ def replay(
     ] = None,
     as_json: AsJson = False,
     html: Html = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the decision record.")
+    ] = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -34,12 +47,15 @@ def replay(
       monitor replay checkout.toml exposures.csv --source orders=orders.csv
     """
     from monitor.cli.reading import reading
+    from monitor.offline.recording import name_inputs, record_replay
     from monitor.offline.replay import replay as replay_log
     from monitor.render import terminal
     from monitor.sources.files import Dialect
 
     check_html(html)
     dialect = Dialect(encoding, separator, decimal, dates)
+    outcomes = named_places(source or (), "FILE")
+    inputs = name_inputs(contract, files, outcomes, record) if record else ()
     with reading(contract, files, dialect, source or ()) as (terms, log, progress):
         if html:
             from monitor.render.html.experiment import ReplayFile
@@ -49,6 +65,8 @@ def replay(
             html.write_bytes(page.render(terms, report))
         else:
             report = replay_log(terms, log, progress)
+    if record:
+        record.write_bytes(record_replay(terms, report, inputs, dialect).to_json())
     if as_json:
         typer.echo(report.to_json())
     else:

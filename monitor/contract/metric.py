@@ -120,7 +120,7 @@ class Metric(Section, frozen=True, kw_only=True):
                 raise ValueError(f'`{key}` needs kind = "{kinds[0]}": change the kind, or drop it')
         if self.quantile is not None:
             check_fraction("quantile", self.quantile)
-            if self.quantile in (0, 1):
+            if not 1e-6 <= self.quantile <= 1 - 1e-6:
                 raise ValueError("a quantile lies strictly between 0 and 1, such as 0.99")
         if self.per_user and self.kind != (wanted := "rate" if self.per_user == "any" else "mean"):
             raise ValueError(f'per_user = "{self.per_user}" needs kind = "{wanted}"')

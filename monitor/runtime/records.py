@@ -14,7 +14,7 @@ from monitor.store.database import Store
 from monitor.store.journal import Journal
 from monitor.store.run import Acceptance, Override, StoredRun
 
-Occasion = Literal["verdict", "override", "accept-gap", "finish"]
+Occasion = Literal["verdict", "override", "gap", "accept-gap", "finish"]
 
 
 class Basis(msgspec.Struct, frozen=True, kw_only=True):

@@ -63,9 +63,10 @@ class Watch:
         An `occasion` gets a look and a record of its own. That of "finish" freezes the run: its
         report and its records stay, and the state behind them goes.
         """
-        if occasion:
+        gaps, self.stored = self.stored.gaps, self.tally.note(self.stored)
+        if occasion := occasion or ("gap" if gaps != self.stored.gaps else None):
             self.tally.look()
-        self.stored = self.tally.note(self.stored)
+            self.stored = self.tally.note(self.stored)
         self.stored = ramp.note_stop(self._status(), now)
         records = self._records(now, occasion)
         served = self._status().at(now)

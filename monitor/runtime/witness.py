@@ -1,5 +1,6 @@
 """An experiment that keeps a journal, so that each of its verdicts can be recomputed."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from monitor.contract import Contract
 from monitor.decide.report import Report
 from monitor.events.batch import Events
 from monitor.experiment import Experiment
+from monitor.sources.source import SOURCE_STRIDE
 from monitor.store.journal import Forewarned, Journal, Looked, Offsets, Stopped, Told
 
 
@@ -45,7 +47,7 @@ class Witness(Experiment):
             looks = [step for step in self.journal.steps if isinstance(step, Looked)]
             known = bool(looks) and (looks[-1].verdict, looks[-1].share) == said
             if report.decided and not known:
-                self._note(Looked, verdict=report.verdict, share=report.decided.share)
+                self._note(Looked, verdict=said[0], share=said[1], away=self.journal.away)
         return report
 
     def tell_share(self, share: float, at: float) -> None:
@@ -53,6 +55,10 @@ class Witness(Experiment):
         told = [step for step in self.journal.steps if isinstance(step, Told)]
         if not told or told[-1].share != share or at < told[-1].at:
             self._note(Told, share=share, at=at)
+
+    def mark_away(self, sources: Iterable[str]) -> None:
+        super().mark_away(sources)
+        self.journal = replace(self.journal, away=tuple(self.away))
 
     def stop(self, message: str) -> None:
         super().stop(message)
@@ -74,7 +80,7 @@ class Witness(Experiment):
 def lanes(contract: Contract, events: Events) -> tuple[Rows, list[str]]:
     """The names of the partitions that occur, and before that each event's place among them."""
     sources = ["", *(f"{name}/" for name in contract.sources)]
-    numbers = events.partition.astype(np.intp) * len(sources) + events.source
+    numbers = (events.partition % SOURCE_STRIDE).astype(np.intp) * len(sources) + events.source
     used = np.unique(numbers)
     names = [f"{sources[lane % len(sources)]}{lane // len(sources)}" for lane in used.tolist()]
     return used.searchsorted(numbers), names

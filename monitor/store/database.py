@@ -1,4 +1,4 @@
-"""What is stored. A checkpoint is one transaction of changed rows, position, verdict and records."""
+"""What is stored. A checkpoint is one transaction of changes, position, verdict and records."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -18,6 +18,7 @@ class Looked(Step, frozen=True, kw_only=True, tag="looked"):
 
     verdict: Verdict
     share: float | None
+    away: tuple[str, ...] = ()
 
 
 class Told(Step, frozen=True, kw_only=True, tag="told"):
@@ -38,4 +39,5 @@ class Forewarned(Step, frozen=True, kw_only=True, tag="forewarned"):
 class Journal(msgspec.Struct, frozen=True, kw_only=True):
     firsts: Offsets = {}
     offsets: Offsets = {}
+    away: tuple[str, ...] = ()  # The sources that could not be read.
     steps: tuple[Looked | Told | Stopped | Forewarned, ...] = ()

@@ -6,7 +6,17 @@ import os
 import platform
 import sys
 
-NAMES = ("library", "looks", "replay", "kafka", "latency", "assign", "calibrate", "compare")
+NAMES = (
+    "library",
+    "looks",
+    "replay",
+    "kafka",
+    "latency",
+    "assign",
+    "calibrate",
+    "compare",
+    "scale",
+)
 
 
 def main() -> None:

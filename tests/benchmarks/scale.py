@@ -1,0 +1,104 @@
+"""One million users and ten million, with looks and checkpoints, and then a restart."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from monitor import Contract, Experiment, Run
+from monitor.pacing import Pacer, looks
+from monitor.sources.follow import followed_file
+from monitor.sources.source import Position
+from monitor.store.database import Store
+from monitor.store.run import StoredRun
+from tests.benchmarks.workload import CONTRACT
+from tests.parts.monitor import Monitor
+
+EVENTS_A_USER = 3
+EVENTS_A_SECOND, EVENTS_A_CHECKPOINT = 10_000, 50_000  # The default of one in 5 seconds.
+
+
+def batches(users):
+    """Every user comes once, in among returns of those before."""
+    random = np.random.default_rng(0)
+    for first in range(0, users * EVENTS_A_USER, EVENTS_A_CHECKPOINT):
+        numbers = np.arange(first, first + EVENTS_A_CHECKPOINT)
+        newest = numbers // EVENTS_A_USER
+        user = np.where(numbers % EVENTS_A_USER, random.integers(newest + 1), newest)
+        yield {
+            "event_id": numbers,
+            "user_id": user,
+            "arm": np.where(user % 2, "canary", "control"),
+            "ts": 1.7e9 + numbers / EVENTS_A_SECOND,
+            "error": random.random(len(user)) < 0.02,
+            "latency_ms": random.lognormal(5, 0.5, len(user)),
+        }
+
+
+def peak_bytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def build(folder, users):
+    """CPU-seconds, the growth of the peak memory, and each checkpoint's seconds."""
+    experiment, pacer, before = Experiment(Contract.parse(CONTRACT)), Pacer(), peak_bytes()
+    origin = followed_file(folder / "events.jsonl").name
+    stored = StoredRun(
+        experiment="benchmark",
+        run=Run(),
+        contract_text=CONTRACT,
+        origin=origin,
+        position=Position(),
+    )
+    spent, pauses = 0.0, []
+    with closing(Store(folder / "state")) as store:
+        for columns in batches(users):
+            start = time.process_time()
+            list(looks(experiment, pacer, experiment.read(columns)))
+            report, paused = experiment.look(), time.monotonic()
+            store.save(stored, report, experiment)
+            pauses.append(time.monotonic() - paused)
+            spent += time.process_time() - start
+    assert report.users.control + report.users.canary == users
+    return spent, peak_bytes() - before, pauses
+
+
+def restart(folder, users):
+    """Seconds until the stored verdict is served, and until reading has caught up."""
+    (file := folder / "events.jsonl").touch()
+    start = time.monotonic()
+    with Monitor(folder, [CONTRACT], ["--follow", file]) as monitor:
+        assert sum(monitor.report("benchmark")["users"].values()) == users
+        serving, slowest = time.monotonic() - start, 0.0
+        while monitor.report("benchmark")["source"]["caught_up_at"] is None:
+            asked = time.monotonic()
+            monitor.http.get("/metrics").raise_for_status()
+            slowest = max(slowest, time.monotonic() - asked)
+            time.sleep(0.1)
+        assert sum(monitor.report("benchmark")["users"].values()) == users
+        return serving, time.monotonic() - start, slowest
+
+
+def main():
+    for users in (1_000_000, 10_000_000):
+        events, context = users * EVENTS_A_USER, multiprocessing.get_context("spawn")
+        with tempfile.TemporaryDirectory() as scratch:
+            with ProcessPoolExecutor(1, context) as fresh:
+                spent, grown, pauses = fresh.submit(build, Path(scratch), users).result()
+            stored = (Path(scratch) / "state" / "monitor.sqlite").stat().st_size
+            serving, counting, scrape = restart(Path(scratch), users)
+        print(
+            f"{users:,} users: {spent / events * 1e6:.2f} CPU-µs and {grown / events:.0f} bytes an"
+            f" event; {stored / 1e6:,.0f} MB on disk\n"
+            f"  a checkpoint takes {np.median(pauses):.2f} s, and {max(pauses):.2f} s at most\n"
+            f"  a restart serves after {serving:.1f} s and counts after {counting:.1f} s;"
+            f" the slowest scrape meanwhile takes {scrape:.2f} s",
+            flush=True,
+        )
