@@ -1,6 +1,7 @@
 """Made-up logs for the contracts in docs/examples: `python -m tests.examples.logs FOLDER`."""
 
 import sys
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -66,10 +67,10 @@ def checkout(lift: float = 1.3, canary_delay_hours: float = 1, users: int = 8000
     return {"views": views, "orders": sorted(orders, key=lambda order: order["placed_at"])}
 
 
-def assistant(fault: str | None = None, size: int = 30_000) -> Logs:
+def assistant(faults: Collection[str] = (), size: int = 30_000) -> Logs:
     """Three days of 200 tenants, unequal in size and in how hard their tasks are.
 
-    A `fault` is the name of the metric in which the canary is worse.
+    `faults` name the metrics in which the canary is worse.
     """
     random = np.random.default_rng(3)
     weights, ease = random.lognormal(0, 0.7, 200), random.beta(40, 10, 200)
@@ -79,25 +80,25 @@ def assistant(fault: str | None = None, size: int = 30_000) -> Logs:
     tenants = random.choice(200, size, p=weights / weights.sum()).tolist()
     for number, at in enumerate(START + np.sort(random.uniform(0, 3 * DAY, size))):
         tenant, named = tenants[number], {"task_id": f"task-{number}"}
-        harm = fault if canary[tenant] else None
+        harm = faults if canary[tenant] else ()
         task = {
             "ts": at,
             "tenant": f"tenant-{tenant}",
             "arm": ("control", "canary")[canary[tenant]],
         }
-        task["attempts"] = 1 + (random.random() < (0.2 if harm == "retried" else 0.05))
-        task["cost_usd"] = length[tenant] * random.lognormal(-4 + (harm == "cost_per_task"), 0.5)
-        task["seconds"] = length[tenant] * random.lognormal(1 + (harm == "p95_seconds"), 0.4)
+        task["attempts"] = 1 + (random.random() < (0.2 if "retried" in harm else 0.05))
+        task["cost_usd"] = length[tenant] * random.lognormal(-4 + ("cost_per_task" in harm), 0.5)
+        task["seconds"] = length[tenant] * random.lognormal(1 + ("p95_seconds" in harm), 0.4)
         logs["tasks"].append(named | task)
         if random.random() < 0.1:
-            solved = bool(random.random() < ease[tenant] - 0.25 * (harm == "solved"))
+            solved = bool(random.random() < ease[tenant] - 0.25 * ("solved" in harm))
             score = {"ts": at + random.uniform(60, 900), "solved": solved, "judge_version": "v3"}
             logs["judge"].append(named | score)
-        if random.random() < (0.05 if harm == "complained" else 0.004):
+        if random.random() < (0.05 if "complained" in harm else 0.004):
             category = "assistant" if random.random() < 0.7 else "billing"
             ticket = {"ts": at + random.uniform(0, HOUR), "account": task["tenant"]}
             logs["complaints"].append(ticket | {"category": category})
-        if harm == "unsafe" and number > size / 3 and not logs["safety"]:
+        if "unsafe" in harm and number > size / 3 and not logs["safety"]:
             logs["safety"].append(named | {"ts": at + 5 * HOUR, "policy": "self-harm"})
     return {name: sorted(log, key=lambda event: event["ts"]) for name, log in logs.items()}
 

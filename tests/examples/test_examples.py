@@ -30,7 +30,7 @@ def until(logs, name, time):
 
 
 def test_an_access_log_leaves_out_probes_strangers_and_repeats(replay):
-    logs = access_log()
+    logs = access_log(size=20_000)
     report, lines = replay("access-log", logs), logs["access"]
     assert said(report) == ("promote", ("proven", None))
     people = [line for line in lines if "probe" not in line["agent"] and line["visitor"]]
@@ -76,12 +76,12 @@ def test_a_good_assistant_is_promoted_though_nothing_was_flagged(replay):
 
 
 def test_an_empty_log_of_flags_still_waits_for_its_delay(replay):
-    report = replay("assistant", until(assistant(size=3000), "tasks", START + DAY), "6h", "7d")
+    report = replay("assistant", until(assistant(size=1500), "tasks", START + DAY), "6h", "7d")
     assert ("delay", "unsafe") in said(report)
 
 
 def test_a_few_flags_and_then_none_are_no_dead_producer(replay):
-    logs = assistant(size=3000)
+    logs = assistant(size=1500)
     controls = [task for task in logs["tasks"] if task["arm"] == "control"][:3]
     logs["safety"] = [{"task_id": task["task_id"], "ts": task["ts"] + HOUR} for task in controls]
     report = replay("assistant", logs)
@@ -90,8 +90,9 @@ def test_a_few_flags_and_then_none_are_no_dead_producer(replay):
 
 
 @pytest.mark.parametrize(
-    "fault", ["solved", "retried", "complained", "unsafe", "cost_per_task", "p95_seconds"]
+    "faults", [{"solved", "retried", "cost_per_task"}, {"complained", "unsafe", "p95_seconds"}]
 )
-def test_each_fault_of_the_assistant_stops_it(replay, fault):
-    report = replay("assistant", assistant(fault, size=8000))
-    assert said(report) == ("stop", ("limit" if fault == "unsafe" else "breach", fault))
+def test_each_fault_of_the_assistant_is_found_and_no_other(replay, faults):
+    report = replay("assistant", assistant(faults, size=5000))
+    assert report["verdict"] == "stop"
+    assert {name for name, m in report["metrics"].items() if m["status"] == "breached"} == faults

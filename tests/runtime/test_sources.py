@@ -121,6 +121,19 @@ def test_a_source_that_is_away_holds_a_promotion_and_hides_no_stop(tmp_path, err
         monitor.wait_for(NAME, "promote")
 
 
+def test_a_source_that_lags_holds_the_rest_back_and_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.sources.follow.BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("monitor.runtime.feed._FEW_MESSAGES", 10**9)  # It rests after each block.
+    append(tmp_path / "flags.jsonl", [{"user_id": "old", "ts": 1e9, "more": "x" * 1000}] * 1000)
+    monitor = following(tmp_path, contract(more=FLAGS.format("flags")))
+    monitor.write(500)
+    with monitor:
+        eventually(lambda: "the source flags is furthest behind" in reasons(monitor)["lag"])
+        assert monitor.report(NAME)["events"] == {"control": 0, "canary": 0}
+        monkeypatch.undo()
+        monitor.wait_for(NAME, events=500)
+
+
 def test_outcomes_keep_nothing_fresh(tmp_path):
     (flags := tmp_path / "flags.jsonl").touch()
     text = contract(more=FLAGS.format("flags"))

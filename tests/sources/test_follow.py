@@ -146,3 +146,29 @@ def test_only_a_regular_file_is_followed(log):
     os.mkfifo(log)
     with pytest.raises(InputError, match="regular file"):
         followed_file(log)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b""])
+@pytest.mark.parametrize("line", range(1, 9))
+def test_an_earlier_offset_gives_those_lines_again(log, reader, monkeypatch, ending, line):
+    monkeypatch.setattr(follow, "BLOCK_BYTES", 20)
+    written = [*lines(1, 2, 3), b"", *lines(5, 6, 7)]
+    log.write_bytes(b"\n".join(written) + ending)
+    reader.drain()
+    at_end = reader.position
+    reader.position = Position(at_end.log, {0: line})
+    reader.restart()
+    assert reader.drain() == list(filter(None, written[line - 1 :]))
+    assert (reader.position, reader.gaps) == (at_end, [])
+
+
+def test_lines_that_waited_through_a_rotation_are_a_gap(log, reader):
+    write(log, 1, 2)
+    reader.drain()
+    log.rename(log.with_suffix(".log.1"))
+    write(log, 3)
+    reader.drain()
+    reader.position = Position(reader.position.log, {0: 2})
+    reader.restart()
+    assert reader.drain() == lines(3)
+    assert ["had not been counted" in gap.message for gap in reader.gaps] == [True]
