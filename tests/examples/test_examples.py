@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.examples.logs import DAY, EXAMPLES, HOUR, START, access_log, assistant, checkout, write
+from tests.examples.logs import EXAMPLES, HOUR, access_log, assistant, checkout, write
 from tests.parts.command import monitor
 
 
@@ -76,7 +76,7 @@ def test_a_good_assistant_is_promoted_though_nothing_was_flagged(replay):
 
 
 def test_an_empty_log_of_flags_still_waits_for_its_delay(replay):
-    report = replay("assistant", until(assistant(size=1500), "tasks", START + DAY), "6h", "7d")
+    report = replay("assistant", assistant(size=1500), "6h", "7d")
     assert ("delay", "unsafe") in said(report)
 
 
