@@ -26,6 +26,9 @@ REJECTIONS = {
     "not_csv": "Not a row of the table",
     "empty": "An empty message",
     "too_large": "Too large",
+    "too_many_users": "Past the limit on users",
+    "bad_schema": "Has no usable schema",
+    "undecodable": "Does not fit its schema",
 }
 
 

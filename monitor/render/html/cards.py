@@ -70,7 +70,7 @@ def metric_card(name: str, metric: Metric, report: Report, trail: Trail) -> Card
     notes = [note[0].upper() + note[1:] for note in words.footnotes(seen)]
     if metric.max_events is not None:
         count = seen.failing_events or 0
-        notes.insert(0, f"Failing canary events: {count:,}. More than {metric.max_events:,} stop.")
+        notes.insert(0, f"Failing canary events: {count:,}, of {metric.max_events:,} allowed.")
     counted = metric.max_events is not None and metric.margin is None and metric.limit is None
     return Card(
         name=name,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from monitor.render.html.cards import Card, bounds, metric_card
 from monitor.runtime.status import Served
 from monitor.trail import Trail, extended
 
-_MOST_SLICES = 6
+_MOST_SLICES = 5
 _YEAR = 365 * 86_400
 _CHECKS = {
     "sample_ratio": "The split matches the share",
@@ -85,7 +86,7 @@ class View:
     def cards(self) -> list[Card]:
         metrics = self.contract.metrics.items()
         cards = [metric_card(name, metric, self.report, self.trail) for name, metric in metrics]
-        return sorted(cards, key=lambda card: card.tone != "stop")
+        return sorted(cards, key=lambda card: (card.tone != "stop", card.chart is None))
 
     @property
     def steps(self) -> Iterator[Step]:
@@ -125,10 +126,17 @@ class View:
                 yield cause, words.REJECTIONS.get(cause, ""), cause not in ORDINARY, count
 
     @property
-    def slices(self) -> Iterator[tuple[SliceReport, str, str]]:
-        for part in self.report.slices[:_MOST_SLICES]:
-            effect = words.effect_percent(part.relative.estimate, "+")
-            yield part, effect, bounds(part.relative, words.effect_percent)
+    def slices(self) -> list[tuple[SliceReport, str, str]]:
+        """The first few whose estimate is on the side of harm, with their effects and bounds."""
+        shown = []
+        for part in self.report.slices:
+            metric = self.contract.metrics[part.metric]
+            effect, spell = part.relative, partial(words.effect_percent)
+            if not math.isfinite(effect.estimate):
+                effect, spell = part.absolute, partial(words.difference, kind=metric.kind)
+            if metric.harm * part.absolute.estimate > 0 and len(shown) < _MOST_SLICES:
+                shown.append((part, spell(effect.estimate, "+"), bounds(effect, spell)))
+        return shown
 
 
 def by_urgency(views: list[View]) -> list[View]:

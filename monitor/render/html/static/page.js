@@ -52,9 +52,9 @@ function edgeMarks(chart, values, along) {
       { type: "line", ...from(at, at), line: { color: colour("stop"), width: 1.5, dash: "5px,4px" } },
     );
     const place = along === "y"
-      ? { x: 0, xref: "paper", xanchor: "left", y: at, yanchor: edge.harm > 0 ? "bottom" : "top" }
-      : { x: at, y: 1, yref: "paper", yanchor: "bottom" };
-    annotations.push({ ...place, text: edge.label, showarrow: false, font: { color: colour("stop") } });
+      ? { x: 1, xref: "paper", xanchor: "left", y: at, align: "left", text: edge.label.replace(" ", "<br>") }
+      : { x: at, y: 1, yref: "paper", yanchor: "bottom", text: edge.label };
+    annotations.push({ ...place, showarrow: false, font: { color: colour("stop") } });
   }
   return { shapes, annotations };
 }
@@ -72,7 +72,7 @@ function trail(chart, width) {
   const { shapes, annotations } = edgeMarks(chart, values, "y");
   const upright = (at, line) => ({ type: "line", x0: place(at), x1: place(at), yref: "paper", y0: 0, y1: 1, line });
   const label = (at, text, more) => ({ x: place(at), yref: "paper", text, showarrow: false, ...more });
-  const pixel = (at) => ((at - chart.x[0]) / (chart.x.at(-1) - chart.x[0])) * (width - 50);
+  const pixel = (at) => ((at - chart.x[0]) / (chart.x.at(-1) - chart.x[0])) * (width - 90);
   chart.stages.forEach((stage, number) => {
     if (number) shapes.push(upright(stage.at, { color: colour("faint"), width: 1, dash: "1px,3px" }));
     const next = chart.stages[number + 1];
@@ -88,23 +88,28 @@ function trail(chart, width) {
     const [estimate, lower, upper] = [chart.estimate, chart.lower, chart.upper].map((all) => spelled(chart, all[at], values.factor));
     return `${estimate} (${lower} to ${upper})`;
   });
+  // While both bounds are off the chart the estimate is only noise, unless it is all there is.
+  const bounded = (at) => values.lower[at] > values.range[0] || values.upper[at] < values.range[1];
+  const first = x.findIndex((_, at) => bounded(at));
+  const y = values.estimate.map((value, at) => (at < first && first < x.length / 2 ? null : value));
   const bound = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
   return {
     data: [
       { ...bound, y: values.lower },
       { ...bound, y: values.upper, fill: "tonexty", fillcolor: colour("band") },
-      { x, y: values.estimate, text, mode: "lines", hoverinfo: "x+text", line: { color: colour("line"), width: 2 } },
+      { x, y, text, mode: "lines", hoverinfo: "x+text", line: { color: colour("line"), width: 2 } },
     ],
     xaxis: {
       type: chart.timed ? "date" : "linear",
-      range: [x[0], x.at(-1)],
+      range: [x[0], place(chart.x.at(-1) + (chart.x.at(-1) - chart.x[0]) / 100)],
       ticksuffix: chart.timed ? "" : " events",
       tickformatstops: chart.timed ? TIME_TICKS : [],
       hoverformat: chart.timed ? "%b %-d, %H:%M:%S UTC" : ",",
-      nticks: Math.max(3, Math.floor(width / 80)),
+      nticks: Math.max(3, Math.floor(width / 90)),
       showgrid: false,
     },
     yaxis: values.axis,
+    margin: { l: 4, r: chart.edges.length ? 48 : 8, t: 20, b: 22 },
     shapes,
     annotations,
   };
@@ -177,12 +182,12 @@ async function draw(element) {
   const { data, xaxis, yaxis, ...marks } = { trail, interval, reliability }[chart.kind](chart, width);
   const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: colour("rule"), zerolinecolor: colour("faint") };
   const layout = {
+    margin: { l: 4, r: 4, t: 20, b: 22 },
     ...marks,
     width,
     height,
     xaxis: { ...axis, ticklabelstandoff: 4, ...xaxis },
     yaxis: { ...axis, ticklabelstandoff: 4, ...yaxis },
-    margin: { l: 4, r: 4, t: 20, b: 22 },
     font: { family: getComputedStyle(element).fontFamily, size: 11, color: colour("faint") },
     hoverlabel: { bgcolor: colour("panel"), font: { color: colour("ink") } },
     hovermode: "x",
