@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
@@ -50,6 +50,8 @@ class Client:
     ) -> None:
         if not monitor.startswith(("http://", "https://")):
             raise ValueError('monitor is a URL, such as "http://canary-monitor:9747"')
+        if "@" in urlsplit(monitor).netloc:  # It would not be sent, and would be logged.
+            raise ValueError("monitor is a URL without a user or password: the share needs none")
         if not 0 <= fallback_share <= 1:
             raise ValueError("fallback_share is a fraction: for 5%, write 0.05")
         if not poll_seconds > 0:

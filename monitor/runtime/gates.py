@@ -48,6 +48,9 @@ def argo(service: Service, call: Call, share: float | None, *, finish: bool) -> 
     stage = status.stored.told_share if status.stored.override else served.report.share
     if served.shadow:
         return answer._replace(verdict="advance")
+    if call.run is None and status.finished and served.action != "stop":
+        message = "The last run is finished, and says nothing of this release: name a `run`."
+        return _wait("finished", message)
     if served.action == "advance" and not same_share(share, stage):
         message = "The advance was earned at another share than this step's."
         return answer._replace(verdict="continue", reasons=_wait("next_stage", message).reasons)
@@ -64,6 +67,9 @@ def flagger(service: Service, call: Call, hook: Hook) -> tuple[bool, Answer]:
         if status is None:
             return hook == "post-rollout", _unknown_run(call)
         served = status.at(time.time())
+        climbing = hook not in ("rollback", "post-rollout")
+        if climbing and not served.shadow and _is_over(service, status):
+            return False, _wait("finished", "This attempt is over. Only a token starts another.")
         return _flagger_hook(service, call, hook, served), _answer(served)
 
 
@@ -124,13 +130,12 @@ def _flagger_hook(service: Service, call: Call, hook: Hook, served: Served) -> b
             return passed
         case "rollback":
             # It is asked before `pre-rollout`, so a retry must not meet the last attempt's stop.
-            return served.action == "stop" and not served.shadow and not _is_over(service, status)
+            return served.action == "stop" and not served.shadow and not status.stored.closed
         case "post-rollout":
-            if call.trusted and service.status(name).stored.run == status.stored.run:
+            if changing:
                 status = runs.finish(service, name)
-                saved = replace(status.stored, closed=True), status.report
-                service.store.save(*saved)
-                service.publish(service.frozen(saved))
+            if call.trusted:
+                runs.amend(service, replace(status.stored, closed=True), status.report)
             return True
 
 

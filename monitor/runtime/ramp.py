@@ -1,10 +1,12 @@
 """What follows from a verdict for the share and for an override. Nothing here has any effect."""
 
+from typing import Literal
+
 from msgspec.structs import replace
 
 from monitor.contract import Rollout
 from monitor.runtime.status import Served, Status, same_share
-from monitor.store.run import StoredRun
+from monitor.store.run import Override, StoredRun
 
 
 def next_share(rollout: Rollout, share: float) -> float:
@@ -19,17 +21,37 @@ def next_share(rollout: Rollout, share: float) -> float:
 
 def tell(stored: StoredRun, share: float) -> StoredRun:
     """Move to another stage, where an override of `advance` no longer holds."""
-    override = stored.override
-    if override and override.verdict == "advance" and stored.told_share not in (None, share):
-        override = replace(override, verdict="continue") if override.of_stop else None
-    return replace(stored, told_share=share, override=override)
+    moved = stored.told_share not in (None, share)
+    return replace(_leave_stage(stored) if moved else stored, told_share=share)
 
 
-def note_stop(status: Status, now: float) -> StoredRun:
-    """A person who overrode the verdict before it became `stop` had not seen the harm."""
-    if status.report.verdict == "stop" and status.stored.stopped_at is None:
-        return replace(status.stored, stopped_at=now, override=None)
-    return status.stored
+def overriding(
+    status: Status, verdict: Literal["continue", "advance", "promote"], reason: str, now: float
+) -> Override:
+    """A person's word, with what they could see when they gave it."""
+    return Override(
+        verdict=verdict,
+        reason=reason,
+        at=now,
+        of_stop=status.stored.stopped_at is not None,
+        share=status.report.share,
+        breached=_breached(status),
+    )
+
+
+def review(status: Status, now: float) -> StoredRun:
+    """An override ends at harm that its author had not seen, or with the stage that it was for."""
+    stored, report, override = status.stored, status.report, status.stored.override
+    if report.verdict == "stop" and stored.stopped_at is None:
+        return replace(stored, stopped_at=now, override=None)
+    if override is None:
+        return stored
+    # A stop keeps its first reasons, so later harm shows only in the metrics.
+    if unseen := tuple(name for name in _breached(status) if name not in override.breached):
+        return replace(stored, override=None, breached_later=(*stored.breached_later, *unseen))
+    if stored.told_share is None and report.share != override.share:
+        return _leave_stage(stored)
+    return stored
 
 
 def climb(served: Served, now: float) -> StoredRun:
@@ -45,6 +67,18 @@ def climb(served: Served, now: float) -> StoredRun:
     )
     share = _planned_share(rollout, now) if stored.told_share is None else stored.told_share
     return replace(stored, promoted=promoted, published_share=0.0 if action == "stop" else share)
+
+
+def _breached(status: Status) -> tuple[str, ...]:
+    now = (name for name, metric in status.report.metrics.items() if metric.status == "breached")
+    return tuple(dict.fromkeys((*status.stored.breached_later, *now)))
+
+
+def _leave_stage(stored: StoredRun) -> StoredRun:
+    override = stored.override
+    if override and override.verdict == "advance":
+        override = replace(override, verdict="continue") if override.of_stop else None
+    return replace(stored, override=override)
 
 
 def _planned_share(rollout: Rollout, now: float) -> float:

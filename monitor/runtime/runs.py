@@ -3,17 +3,23 @@
 import logging
 import re
 import time
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec.structs import replace
 
 from monitor.contract import Contract, Run
+from monitor.decide.record import Record
+from monitor.decide.report import Report
 from monitor.errors import InputError
 from monitor.experiment import Experiment
 from monitor.runtime import ramp
+from monitor.runtime.records import record_turn
 from monitor.runtime.service import Conflict, Refusal, Service
 from monitor.runtime.status import Status
-from monitor.store.run import Acceptance, Override
+from monitor.runtime.webhook import describe_change
+from monitor.runtime.witness import Turn
+from monitor.store.run import Acceptance, Override, StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +82,14 @@ def override(
 ) -> Status:
     """Set what gates and the ramp follow, or with no `verdict` take that back."""
     with service.deciding():
-        watch, now = service.watch(name, run_id), time.time()
-        stopped = watch.stored.stopped_at is not None
-        word = verdict and Override(
-            verdict=verdict, reason=_checked_reason(reason), at=now, of_stop=stopped
-        )
-        watch.stored = replace(watch.stored, override=word)
-        watch.settle(now, occasion="override")
+        status, now = service.status(name), time.time()
+        word = verdict and ramp.overriding(status, verdict, _checked_reason(reason), now)
+        if status.finished and run_id in (None, status.stored.run.id):
+            _override_finished(service, status, word, now)
+        else:
+            watch = service.watch(name, run_id)
+            watch.stored = replace(watch.stored, override=word)
+            watch.settle(now, occasion="override")
         log.info("%s: the override is now %s", name, verdict or "taken back")
         return service.status(name)
 
@@ -108,9 +115,7 @@ def tell_share(service: Service, name: str, share: float, run_id: str | None = N
         if share > 0 and served.action == "stop" and not served.shadow:
             raise Conflict(f"{name} is stopped, so its share is 0. `monitor override` lifts that")
         if status.finished and run_id in (None, status.stored.run.id):
-            saved = replace(status.stored, published_share=share), status.report
-            service.store.save(*saved)
-            service.publish(service.frozen(saved))
+            amend(service, replace(status.stored, published_share=share), status.report)
             return service.status(name)
         watch = service.watch(name, run_id)
         if status.contract.rollout.automatic and status.report.verdict == "promote" and share < 1:
@@ -140,6 +145,38 @@ def retire(service: Service, name: str) -> Status:
         status = finish(service, name)
         service.retire(name)
         return status
+
+
+def amend(
+    service: Service,
+    stored: StoredRun,
+    report: Report,
+    records: Sequence[Record] = (),
+    webhooks: Sequence[bytes] = (),
+) -> None:
+    """Store a change to a finished run, and then serve it if that run is the current one."""
+    with service.deciding():
+        service.store.save(stored, report, records=records, webhooks=webhooks)
+        if service.status(stored.experiment).stored.run == stored.run:
+            service.publish(service.frozen((stored, report)))
+
+
+def _override_finished(service: Service, status: Status, word: Override | None, now: float) -> None:
+    """This clears a wrong stop's alert. Nothing watches the run, so it raises no share."""
+    stored, report = status.stored, status.report
+    if report.verdict != "stop" or (word and word.verdict != "continue"):
+        raise Conflict(
+            f"{stored.experiment}: the run is finished, so only its stop can be overridden, and"
+            " only to continue. `monitor start` begins another"
+        )
+    lifted = word or status.contract.rollout.shadow
+    stored = replace(
+        stored, override=word, published_share=stored.published_share if lifted else 0.0
+    )
+    record = record_turn(stored, Turn(report, stored.journal), "override", now)
+    served = service.frozen((stored, report)).at(now)
+    news = service.courier and served.action != status.at(now).action
+    amend(service, stored, report, [record], [describe_change(served, "stop", now)] if news else [])
 
 
 def _clean_from(last: Status) -> float:

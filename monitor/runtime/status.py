@@ -58,6 +58,7 @@ class Status:
             report = replace(report, notes=(*report.notes, *self._notes()))
         if report.verdict == "stop":
             report = replace(report, notes=(*report.notes, *(h for h in holds if h.code == "gap")))
+            report = replace(report, reasons=(*self._later_harm(), *report.reasons))
         elif report.verdict == "continue":
             report = replace(report, reasons=(*report.reasons, *holds))
         elif holds:
@@ -84,6 +85,11 @@ class Status:
             share = f"{(stored.told_share or 0) * 100:g}%"
             holds.append(("next_stage", f"The share is now {share}: waiting for its events."))
         return tuple(Reason(code=code, message=message) for code, message in holds)
+
+    def _later_harm(self) -> Iterator[Reason]:
+        for name in self.stored.breached_later:
+            message = f"{name} was breached after the stop was overridden, which ended that."
+            yield Reason(code="breach", metric=name, message=message)
 
     def _notes(self) -> Iterator[Reason]:
         for each in self.stored.accepted:

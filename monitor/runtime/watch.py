@@ -67,7 +67,7 @@ class Watch:
         if occasion := occasion or ("gap" if gaps != self.stored.gaps else None):
             self.tally.look()
             self.stored = self.tally.note(self.stored)
-        self.stored = ramp.note_stop(self._status(), now)
+        self.stored = ramp.review(self._status(), now)
         records = self._records(now, occasion)
         served = self._status().at(now)
         self.stored = ramp.climb(served, now)

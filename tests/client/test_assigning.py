@@ -145,3 +145,10 @@ def test_importing_it_loads_nothing_heavy():
 
     assert "monitor.assignment" in loaded
     assert not {"numpy", "kafka", "monitor.contract"} & set(loaded)
+
+
+def test_a_url_with_a_password_is_refused_without_repeating_it(monitor):
+    with pytest.raises(ValueError, match="without a user or password") as refusal:
+        Client("checkout", monitor.url.replace("//", "//team:hunter2@"))
+
+    assert "hunter2" not in str(refusal.value)

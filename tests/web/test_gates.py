@@ -7,6 +7,7 @@ import time
 import pytest
 
 from monitor.runtime.status import Timing
+from tests.parts import traffic
 from tests.parts.monitor import TOKEN
 from tests.parts.process import eventually
 from tests.parts.threaded import ThreadedMonitor
@@ -154,3 +155,70 @@ def test_shadow_mode_lets_a_stopped_canary_pass_and_keeps_the_verdict(tmp_path):
         assert argo(monitor, run=None, share=0.2) == "advance"
         assert flagger.ticks() == "succeeded"
         assert monitor.report(NAME)["verdict"] == "stop"
+
+
+def test_a_finished_runs_promotion_passes_no_later_release(tmp_path):
+    with ThreadedMonitor(tmp_path, STEPS) as monitor:
+        flagger = Flagger(monitor)
+        flagger.ticks()
+        monitor.change("override", verdict="promote", reason="In a hurry")
+        assert flagger.ticks() == "succeeded"
+        assert argo(monitor, run=None, weight=20) == "continue"
+        assert Flagger(monitor, token=None).ticks() == 0
+
+
+def test_flagger_rolls_back_a_stop_though_another_run_has_started(tmp_path):
+    with ThreadedMonitor(tmp_path, STEPS) as monitor:
+        flagger = Flagger(monitor)
+        flagger.ticks()
+        monitor.change("stop", reason="Complaints")
+        monitor.change("start", run="next")
+        assert flagger.ticks() == "failed"
+        assert monitor.report(NAME)["run"] == "next"
+        assert Flagger(monitor).ticks() == 20
+
+
+def test_a_wrong_stop_is_cleared_after_the_rollback_and_nothing_climbs(tmp_path):
+    with ThreadedMonitor(tmp_path, STEPS) as monitor:
+        flagger = Flagger(monitor)
+        flagger.ticks()
+        serve(monitor, 0.2, 0.5)
+        assert flagger.ticks() == "failed"
+        assert monitor.change("override", verdict="promote", reason="Wrong").status_code == 409
+        monitor.change("override", verdict="continue", reason="A load test")
+        monitor.restart()
+        report = monitor.report(NAME)
+        assert (report["verdict"], report["action"], monitor.share()) == ("stop", "continue", 0)
+        last = monitor.http.get(f"/v1/experiments/{NAME}/records").json()["records"][-1]
+        assert "Overridden to continue: A load test" in last["known_validity_limits"]
+        monitor.change("share", share=0.2).raise_for_status()
+        assert (monitor.change("override", verdict=None).json()["action"], monitor.share()) == (
+            "stop",
+            0,
+        )
+
+
+def test_an_override_of_a_stop_ends_at_harm_that_comes_later(tmp_path):
+    with ThreadedMonitor(tmp_path, STEPS) as monitor:
+        argo(monitor, share=0.2)
+        monitor.change("stop", reason="A slip")
+        monitor.change("override", verdict="continue", reason="It was a slip")
+        assert (argo(monitor), monitor.share()) == ("continue", 0.2)
+        serve(monitor, 0.2, 0.5)
+        assert (argo(monitor), monitor.share()) == ("stop", 0)
+        paging = f'canary_stop_reason{{code="breach",experiment="{NAME}"}} 1.0'
+        assert paging in monitor.http.get("/metrics").text
+        monitor.change("override", verdict="continue", reason="Seen, and accepted")
+        assert argo(monitor) == "continue"
+
+
+def test_an_override_of_advance_ends_when_the_events_show_another_stage(tmp_path):
+    def serve_at(share, first):
+        sent = traffic.events(50, share=share, first=first, start=time.time(), step=0)
+        traffic.append(monitor.file, [event | {"share": share} for event in sent])
+        return monitor.wait_for(NAME, events=first + 50)["action"]
+
+    with ThreadedMonitor(tmp_path, STEPS) as monitor:
+        serve_at(0.2, 0)
+        monitor.change("override", verdict="advance", reason="In a hurry")
+        assert [serve_at(0.2, 50), serve_at(0.5, 100)] == ["advance", "continue"]
