@@ -60,6 +60,10 @@ def judge(
     min_kappa: Annotated[
         float | None, Option(metavar="K", help="Pass only if kappa is shown to be above this.")
     ] = None,
+    max_failures: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Of items with no verdict, for --min-kappa; by default, 0."),
+    ] = None,
     as_json: AsJson = False,
     as_markdown: AsMarkdown = False,
     html: Html = None,
@@ -108,6 +112,7 @@ def judge(
         cluster=cluster,
         where=answering.assignments("--where", where),
         min_kappa=min_kappa,
+        max_failures=max_failures,
     )
     if html:
         from monitor.render.html.answers import judge_file

@@ -101,6 +101,9 @@ def _verdict(
             Reason(code="undecided", metric=r.metric, message=f"So far, {r.message}") for r in stops
         )
         return "continue", (*blocked, *early, *holds)
+    if not any(question.metric.decides for question in findings.questions.values()):
+        message = "No guardrail or primary claim has a value, so nothing is shown."
+        return "continue", (Reason(code="no_data", message=message),)
     proven = [
         Reason(code="proven", metric=name, message=f"{name} is {q.wanted()}: {q.figures(alpha)}.")
         for name, q in findings.questions.items()

@@ -33,6 +33,7 @@ class Layout(Section, frozen=True, kw_only=True):
     where: Filter | None = None
     alpha: float = 0.05
     min_kappa: float | None = None
+    max_failures: float = 0.0  # The share of items without a verdict that `min_kappa` accepts.
 
     def __post_init__(self) -> None:
         labelled = bool(self.label or self.raters)
@@ -61,6 +62,7 @@ class Layout(Section, frozen=True, kw_only=True):
             ),
             "alpha is an error rate from 0.000001 to 0.25": 1e-6 <= self.alpha <= 0.25,
             "--min-kappa is from 0 to 1": self.min_kappa is None or 0 <= self.min_kappa <= 1,
+            "--max-failures is a fraction: for 2%, write 0.02": 0 <= self.max_failures <= 1,
         }
         if broken := [rule for rule, kept in rules.items() if not kept]:
             raise ValueError(broken[0])

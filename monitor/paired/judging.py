@@ -49,7 +49,7 @@ def judge(results: Source, *, dialect: Dialect | None = None, **columns: Any) ->
     vocabulary = _Vocabulary(layout.choices)
     parts = (table.only(group.ravel() == at) for at in range(keys.shape[1]))
     groups = tuple(_group(part, by, layout, vocabulary) for part in parts)
-    verdict, reasons = _verdict(groups, layout.min_kappa)
+    verdict, reasons = _verdict(groups, layout)
     return JudgeReport(
         verdict=verdict,
         reasons=reasons,
@@ -200,14 +200,20 @@ def _strange_verdicts(table: Table, layout: Layout, vocabulary: _Vocabulary) -> 
         )
 
 
-def _verdict(
-    groups: Sequence[Group], least: float | None
-) -> tuple[Verdict | None, tuple[Reason, ...]]:
-    """A judge passes if its kappa is shown to be above `least` in every group, in both orders."""
-    if least is None:
+def _verdict(groups: Sequence[Group], layout: Layout) -> tuple[Verdict | None, tuple[Reason, ...]]:
+    """A judge passes if it answers, and its kappa is shown to be above `min_kappa`, throughout."""
+    if (least := layout.min_kappa) is None:
         return None, ()
     reasons = []
     for group in groups:
+        key = "".join(f", for {name} = {value}" for name, value in group.key.items())
+        failed = max(each.count for each in (group.failures, group.swapped_failures) if each)
+        if failed / group.items > layout.max_failures:
+            message = (
+                f"The judge gave no verdict on {failed:,} of {group.items:,} items{key}, and kappa"
+                " says nothing of those. Run them again, or accept that with --max-failures."
+            )
+            reasons.append(Reason(code="missing_verdicts", message=message))
         for found in filter(None, (group.agreement, group.swapped_agreement)):
             kappa = found.kappa
             if not kappa.lower > least:
@@ -219,13 +225,11 @@ def _verdict(
                 figures = "{} ({} to {})".format(
                     *map(words.number, (kappa.estimate, kappa.lower, kappa.upper))
                 )
-                scope = "".join(f", for {name} = {value}" for name, value in group.key.items())
-                scope += ", in the swapped order" * (found is not group.agreement)
+                scope = key + ", in the swapped order" * (found is not group.agreement)
                 reasons.append(
                     Reason(code=code, message=f"Kappa {verb} {least:g}: it is {figures}{scope}.")
                 )
     if not reasons:
         return "promote", (Reason(code="proven", message=f"Kappa is above {least:g} throughout."),)
-    return "stop" if any(reason.code == "limit" for reason in reasons) else "continue", tuple(
-        reasons
-    )
+    stopped = any(reason.code == "limit" for reason in reasons)
+    return "stop" if stopped else "continue", tuple(reasons)

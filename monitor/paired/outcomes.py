@@ -1,6 +1,7 @@
 """Whether a row holds a score, and if not, why."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,12 +28,22 @@ _WORDS = {
 }
 _SCORED = re.compile(
     r"ok(ay)?|valid|success(ful)?|succeeded|completed?|done|finished|scored|200"
-    r"|pass(ed)?|fail(ed)?|(in)?correct|(un)?resolved"
+    r"|pass(ed)?|(in)?correct|(un)?resolved"
 )
+_PASSED, _FAILED = re.compile(r"pass(ed)?"), re.compile(r"fail(ed)?")
 
 
-def states(table: Table, score: Metric, paired: Paired) -> Rows:
-    """Each row's place in `STATES`. A status outranks a score: a timeout may be logged as 0."""
+def states(tables: Sequence[Table], score: Metric, paired: Paired) -> list[Rows]:
+    """Each row's place in `STATES`. A status outranks a score: a timeout may be logged as 0.
+
+    Beside "passed", "failed" is a grade. Beside "completed" it may be a job that crashed.
+    """
+    told = (table.text(paired.status or STATUS).unique().drop_null() for table in tables)
+    graded = any(_PASSED.fullmatch(plain(word)) for words in told for word in words.to_pylist())
+    return [_states(table, score, paired, graded) for table in tables]
+
+
+def _states(table: Table, score: Metric, paired: Paired, graded: bool) -> Rows:
     values = measure(score, table.for_reading())[0]
     found = np.select([values == UNREADABLE, np.isnan(values)], [UNREADABLE_SCORE, BLANK], VALID)
     if (written := table.columns.get(score.field)) is not None and (values == UNREADABLE).any():
@@ -45,7 +56,9 @@ def states(table: Table, score: Metric, paired: Paired) -> Rows:
         def state(word: str) -> int:
             if plain(word) in valid or _SCORED.fullmatch(plain(word)):
                 return VALID
-            return named_state(word) or OTHER
+            return (
+                VALID if graded and _FAILED.fullmatch(plain(word)) else named_state(word) or OTHER
+            )
 
         told = map_labels(table.columns[column], state, VALID)
         found = np.where((told != VALID) & (values != UNMEASURED), told, found)

@@ -56,7 +56,7 @@ def pair_up(sides: Sides, manifest: Table | None, score: Metric, paired: Paired)
     width = len(repeats) + paired.repeats  # The last codes are for repeats that nobody has.
     keys = np.split(item * width + np.where(repeat < 0, len(repeats), repeat), edges)
 
-    states = [outcomes.states(table, score, paired) for table in sides.tables]
+    states = outcomes.states(sides.tables, score, paired)
     standing = [_standing(tables[side], keys[side], states[side], paired) for side in (0, 1)]
     found = [keys[side][standing[side]] for side in (0, 1)]
     if not np.isin(found[0], found[1]).any():

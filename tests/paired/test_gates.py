@@ -195,3 +195,14 @@ def test_the_sequence_may_be_looked_at_again_and_again(gain, least, most):
         )
 
     assert least <= wins <= most
+
+
+def test_optional_guardrails_without_values_promote_nothing():
+    contract = (
+        '[metrics.unsafe]\nkind = "rate"\nbetter = "lower"\nmax_events = 0\noptional = true\n'
+        '[metrics.score]\nkind = "rate"\nbetter = "higher"\nrole = "exploratory"'
+    )
+
+    found = run(rows(CLEAR_LOSS), contract, score="score")
+
+    assert (found.verdict, found.reasons[0].code) == ("continue", "no_data")

@@ -111,3 +111,12 @@ def test_spellings_of_one_label_agree_and_strange_ones_are_named():
 def test_bad_input(table, message):
     with pytest.raises(InputError, match=message):
         check(**{"j": LABELS} | table)
+
+
+def test_a_judge_does_not_pass_on_only_the_items_that_it_answered():
+    verdicts = [*LABELS[:40], *[""] * 40]
+
+    held = check(j=verdicts, options={"min_kappa": 0.6})
+
+    assert (held.verdict, held.reasons[0].code) == ("continue", "missing_verdicts")
+    assert check(j=verdicts, options={"min_kappa": 0.6, "max_failures": 0.5}).verdict == "promote"

@@ -148,3 +148,10 @@ def test_an_item_weighs_its_weight_however_many_repeats_it_has():
     found = run(made, repeat="repeat", weight="w")
 
     assert (found.candidate, found.effective_items) == pytest.approx((0.25, 16 / 10))
+
+
+@pytest.mark.parametrize(("word", "verdict"), [("completed", "continue"), ("Passed", "promote")])
+def test_a_baseline_whose_jobs_failed_is_not_beaten(word, verdict):
+    made = rows([(0, 1)] * 15 + [(1, 1)] * 25, status=lambda r: word if r["score"] else "failed")
+
+    assert run(made).verdict == verdict
