@@ -93,7 +93,8 @@ def verify(
     found = Record.load(file)
     log = kafka, topic, follow, source, schema_registry
     origin = choose_origin(*log) if any(log) else None
-    differences = verify_record(found, folder, origin, contract and read_contract(contract)[1])
+    text = read_contract(contract)[1] if contract else None
+    differences = verify_record(found, folder, origin, text)
     if as_json:
         answer = {"decision_id": found.decision_id, "decision": found.decision}
         typer.echo(

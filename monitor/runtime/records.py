@@ -1,5 +1,6 @@
 """The decision records of a run of the service."""
 
+from importlib.metadata import version
 from typing import Literal
 
 import msgspec
@@ -15,6 +16,7 @@ from monitor.store.journal import Journal
 from monitor.store.run import Acceptance, Override, StoredRun
 
 Occasion = Literal["verdict", "override", "gap", "accept-gap", "finish"]
+_VERSION = version("canary-monitor")
 
 
 class Basis(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,6 +24,7 @@ class Basis(msgspec.Struct, frozen=True, kw_only=True):
 
     occasion: Occasion
     at: float
+    monitor_version: str
     run: Run
     candidate: str | None
     origin: str
@@ -37,6 +40,7 @@ def record_turn(stored: StoredRun, turn: Turn, occasion: Occasion, now: float) -
     basis = Basis(
         occasion=occasion,
         at=now,
+        monitor_version=_VERSION,
         run=stored.run,
         candidate=stored.candidate,
         origin=stored.origin,

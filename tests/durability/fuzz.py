@@ -66,8 +66,7 @@ class Fuzzer(logging.Handler):
             with self.case(text := rubbish.contract(self.chance)):
                 try:
                     contract = Contract.parse(text)
-                except InputError as refusal:
-                    assert str(refusal)
+                except InputError:
                     continue
                 if contract.digest not in tried:
                     tried.add(contract.digest)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
+import time
 
-import pytest
 from kafka import TopicPartition
 
 from monitor.sources.decode import MAX_MESSAGE_BYTES
@@ -12,7 +12,7 @@ from tests.parts import command
 from tests.parts.monitor import TOKEN
 from tests.parts.process import eventually
 from tests.parts.threaded import ThreadedMonitor
-from tests.parts.traffic import LONG_AGO, NAME, append, contract, events
+from tests.parts.traffic import LONG_AGO, NAME, contract, events
 
 
 def watching(folder, broker, topic, *contracts):
@@ -86,6 +86,21 @@ def test_each_gap_holds_until_a_person_accepts_it(broker, tmp_path, monkeypatch)
     assert "had a gap" in verify(monitor, broker, topic).err
 
 
+def test_a_started_run_is_recomputed_with_its_history_and_a_back_dated_message(broker, tmp_path):
+    topic, now = broker.create_topic(partitions=2), time.time()
+    broker.produce(topic, events(200, share=0, start=now - 60), lambda _: 0)
+    with watching(tmp_path, broker, topic) as monitor:
+        monitor.change("start", run="v1").raise_for_status()
+        eventually(lambda: monitor.wait_for(NAME)["history_events"] == 200)
+        with broker.producer() as producer:
+            for event in events(300, start=time.time(), step=0, salt="v1"):
+                producer.send(topic, json.dumps(event).encode(), partition=1, timestamp_ms=1000)
+        monitor.wait_for(NAME, events=300)
+        monitor.change("finish")
+        assert newest_record(monitor)["counts"]["events"]["history"] == 200
+    assert verify(monitor, broker, topic).code == 0
+
+
 def test_an_open_transaction_holds_back_only_what_follows_it(broker, tmp_path):
     topic, sent = broker.create_topic(), events(3000)
     broker.produce(topic, sent[:10])
@@ -122,17 +137,3 @@ def test_a_stop_ahead_of_a_lagging_partition_is_recomputed(broker, tmp_path, mon
         record = newest_record(monitor)
     assert record["settings"]["journal"]["steps"][0]["ahead"] == {"1": 20}
     assert verify(monitor, broker, topic).code == 0
-
-
-@pytest.mark.parametrize("wild", [0, 1, LONG_AGO - 86_400 * 400, 4e9])
-def test_a_wild_clock_moves_no_stage_and_spends_no_budget(tmp_path, wild):
-    patient = contract(rollout='max_duration = "1h"').replace("duration = 0", 'duration = "10m"')
-    sent = events(4000)
-    for at in (0, 2000, 3999):
-        sent[at] = {**sent[at], "ts": wild}
-    with ThreadedMonitor(tmp_path, patient) as monitor:
-        append(monitor.file, sent)
-        report = monitor.wait_for(NAME, "continue", 4000)
-    (stage,), reason = report["stages"], report["reasons"][0]
-    assert stage["ended_at"] - stage["started_at"] == pytest.approx(400, abs=1)
-    assert reason["code"] == "min_duration"

@@ -1,0 +1,61 @@
+"""What any format has stored is opened, and gone on from."""
+
+import json
+
+import pytest
+
+from monitor.decide.record import Record
+from monitor.errors import InputError
+from monitor.sources.origins import files
+from tests.durability.agreement import roughly
+from tests.durability.formats import CURRENT, LOGS, STORED, following, unpack
+from tests.parts import command
+from tests.parts.threaded import ThreadedMonitor
+
+
+@pytest.fixture(params=sorted({CURRENT, *STORED.iterdir()}), ids=lambda archive: archive.name)
+def folder(request, tmp_path):
+    unpack(request.param, tmp_path)
+    return tmp_path
+
+
+def outcome(state, folder):
+    contracts = [path.read_text() for path in folder.glob("*.toml")]
+    origin = files(folder / LOGS[0], {"orders": folder / LOGS[1]})
+    with ThreadedMonitor(state, *contracts, wrap=lambda _: origin) as monitor:
+        at_once = monitor.report("spoilt")["verdict"]
+        reports = [monitor.wait_for(name, events=800) for name in ("spoilt", "joined")]
+        records = monitor.http.get("/v1/experiments/spoilt/records").json()["records"]
+    found = [
+        [report[key] for key in ("users", "rejected", "sources", "stages")]
+        + [[each["control"], each["canary"]] for each in report["metrics"].values()]
+        for report in reports
+    ]
+    return found, at_once, records
+
+
+def test_a_stored_run_goes_on_as_if_unbroken(folder):
+    for name in LOGS:
+        with (folder / name).open("ab") as log:
+            log.write((folder / f"later-{name}").read_bytes())
+    found, at_once, records = outcome(folder, folder)
+    assert found == roughly(outcome(folder / "anew", folder)[0])
+    assert at_once == "stop"
+    assert records[-1]["decision_id"] == Record.load(folder / "live.json").decision_id
+
+
+@pytest.mark.parametrize("kind", ["live", "replay", "offline"])
+def test_a_stored_record_keeps_its_id_its_counts_and_its_estimates(folder, kind):
+    """Its bounds may differ, where the method has been improved since."""
+    log = following(folder) if kind == "live" else []
+    verified = command.monitor(
+        "verify", folder / f"{kind}.json", "--folder", folder, *log, "--json"
+    )
+    differing = [each["field"] for each in json.loads(verified.out)["differences"]]
+    lasting = ("decision_id", "count", "estimate", "delta", "offsets", "hash")
+    assert [field for field in differing if any(word in field for word in lasting)] == []
+
+
+def test_a_record_of_a_later_version_is_refused():
+    with pytest.raises(InputError, match="upgrade"):
+        Record.from_json('{"version": 99}')
