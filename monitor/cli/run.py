@@ -93,6 +93,9 @@ def run(
     with closing(Store(state)) as store, listen_on(listen) as listener:
         service = Service(store, origin, texts, timing, webhook_url)
         log.info("Reading %s, and serving on %s:%d", origin.name, *listener.getsockname()[:2])
+        read = {name for status in service.statuses() for name in status.contract.sources}
+        for name in named_places(source or (), "WHERE").keys() - read:
+            log.warning("--source %s is not used: no contract has [sources.%s] yet", name, name)
         if not token:
             log.info("MONITOR_TOKEN is not set, so nothing can be changed over HTTP")
         serve(service, listener, token, ending)

@@ -12,6 +12,8 @@ NAMES = (
     "replay",
     "kafka",
     "latency",
+    "join",
+    "formats",
     "assign",
     "calibrate",
     "compare",

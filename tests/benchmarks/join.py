@@ -11,10 +11,12 @@ import pyarrow as pa
 from monitor import Contract, Experiment
 from monitor.offline.replay import replay
 from monitor.sources.files import Dialect, Log
+from tests.benchmarks.kafka import filled_topic, monitor_seconds
 from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, show
+from tests.parts.kafka import Broker
 
 EVENTS, BATCH = 1_000_000, 10_000
-_EXPOSURES = CONTRACT.replace("metrics.latency_ms = {", "# {")
+_EXPOSURES = "rollout.min_duration = 0" + CONTRACT.replace("metrics.latency_ms = {", "# {")
 JOINS = {
     "by user, in a window": _EXPOSURES
     + """
@@ -106,6 +108,22 @@ def rates(folder: Path) -> None:
                 show(label, EVENTS, seconds, f"{alone / seconds:.2f}x one source")
 
 
+def on_the_broker(folder: Path) -> None:
+    exposures, outcomes = logs(EVENTS, 0.5)
+    with Broker(folder / "broker") as broker:
+        single, first, later = (
+            filled_topic(broker, table) for table in (events(EVENTS), exposures, outcomes)
+        )
+        start = monitor_seconds(broker, broker.create_topic(), 0)
+        alone = monitor_seconds(broker, single, EVENTS) - start
+        show("one source, monitor run", EVENTS, alone)
+        for name, text in JOINS.items():
+            options = "--source", f"later={later}"
+            seconds = monitor_seconds(broker, first, len(exposures), text, *options) - start
+            label = f"{name}, 50% outcomes, run"
+            show(label, EVENTS, seconds, f"{alone / seconds:.2f}x one source")
+
+
 def memory() -> None:
     """Outcomes that match nothing are the worst case: each might yet be claimed."""
     experiment = Experiment(Contract.parse(JOINS["by user, in a window"]), merged=True)
@@ -120,4 +138,5 @@ def memory() -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rates(Path(folder))
+        on_the_broker(Path(folder))
     memory()

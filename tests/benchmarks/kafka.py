@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 from confluent_kafka import Producer
 from kafka import KafkaConsumer, TopicPartition
 
@@ -28,9 +29,9 @@ def producer(broker: Broker) -> Producer:
     return Producer({"bootstrap.servers": broker.address, "compression.type": "lz4"})
 
 
-def filled_topic(broker: Broker, count: int) -> str:
+def filled_topic(broker: Broker, table: pa.Table) -> str:
     topic, sender = broker.create_topic(partitions=PARTITIONS), producer(broker)
-    for batch in events(count).to_batches(50_000):
+    for batch in table.to_batches(50_000):
         for event in batch.to_pylist():
             sender.produce(topic, msgspec.json.encode(event), event["user_id"])
         assert not sender.flush(60)
@@ -54,11 +55,13 @@ def messages(broker: Broker, topic: str, count: int) -> Iterator[bytes]:
                 yield from (record.value for record in records)
 
 
-def monitor_seconds(broker: Broker, topic: str, count: int) -> float:
+def monitor_seconds(
+    broker: Broker, topic: str, count: int, contract: str = CONTRACT, *options: str
+) -> float:
     """Of the whole process, from its start to its last checkpoint."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    source = ["--kafka", broker.address, "--topic", topic]
-    with tempfile.TemporaryDirectory() as folder, Monitor(Path(folder), [CONTRACT], source) as run:
+    source = ["--kafka", broker.address, "--topic", topic, *options]
+    with tempfile.TemporaryDirectory() as folder, Monitor(Path(folder), [contract], source) as run:
         eventually(lambda: not run.report("benchmark")["source"]["lagging"], 600, every=0.25)
         run.wait_for("benchmark", "promote" if count else "continue", count)
         assert run.stop() == 0
@@ -68,7 +71,7 @@ def monitor_seconds(broker: Broker, topic: str, count: int) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
-        topic = filled_topic(broker, EVENTS)
+        topic = filled_topic(broker, events(EVENTS))
         read = partial(messages, broker, topic, EVENTS)
         start = monitor_seconds(broker, broker.create_topic(), 0)
         rounds = [  # In turn, so that a busy machine slows all alike.

@@ -98,7 +98,7 @@ def measure(monitor: Monitor, probe: Probe) -> dict[str, list[float]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "broker")) as broker:
         topic, backlog = broker.create_topic(partitions=PARTITIONS), _EVENTS_FOR_TOP_RATE
-        spent = monitor_seconds(broker, filled_topic(broker, backlog), backlog)
+        spent = monitor_seconds(broker, filled_topic(broker, events(backlog)), backlog)
         top_rate = backlog / (spent - monitor_seconds(broker, topic, 0))
         print(f"The top rate is {top_rate / 1000:.0f}k events a CPU-second.", flush=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,21 @@ def test_a_source_that_lags_holds_the_rest_back_and_is_named(tmp_path, monkeypat
         assert monitor.report(NAME)["events"] == {"control": 0, "canary": 0}
         monkeypatch.undo()
         monitor.wait_for(NAME, events=500)
+
+
+def test_a_started_run_takes_earlier_outcomes_for_history(tmp_path):
+    (flags := tmp_path / "flags.jsonl").touch()
+    with following(tmp_path, contract(more=FLAGS.format("flags"))) as monitor:
+        before = time.time() - 60
+        assert monitor.change("start", run="v2", share=0.5).is_success
+        sent = traffic.events(100, start=time.time() + 1, step=0.001)
+        flagged = next(event for event in sent if event["arm"] == "canary")
+        append(flags, [flagged | {"ts": before, "event_id": "old"}])
+        append(monitor.file, sent)
+        eventually(lambda: monitor.report(NAME)["sources"]["flags"]["unmatched"] == 1)
+        monitor.wait_for(NAME, "continue", 100)
+        append(flags, [flagged])
+        monitor.wait_for(NAME, "stop")
 
 
 def test_outcomes_keep_nothing_fresh(tmp_path):
