@@ -88,8 +88,9 @@ class Status:
 
     def _later_harm(self) -> Iterator[Reason]:
         for name in self.stored.breached_later:
-            message = f"{name} was breached after the stop was overridden, which ended that."
-            yield Reason(code="breach", metric=name, message=message)
+            message = f"{name} called for a stop after the first was overridden, which ended that."
+            metric = name if name in self.contract.metrics else None
+            yield Reason(code="breach" if metric else name, metric=metric, message=message)
 
     def _notes(self) -> Iterator[Reason]:
         for each in self.stored.accepted:

@@ -67,7 +67,7 @@ class Table:
         for turn in range(0, self.size, STRIPES * _BLOCK):
             changed[turn + stripes.start * _BLOCK : turn + stripes.stop * _BLOCK] = True
         rows = np.flatnonzero(changed)
-        changed[:] = False
+        changed[rows] = False
         parts: Changes = {_SIZE: np.array([self.size])}
         if len(rows):
             parts |= {name: column.take(rows, axis=0) for name, column in self._columns.items()}

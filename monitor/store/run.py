@@ -21,7 +21,7 @@ class Override(msgspec.Struct, frozen=True, kw_only=True):
     at: float
     of_stop: bool  # Whether the run had stopped by then.
     share: float | None = None  # That of the stage seen in the events by then.
-    breached: tuple[str, ...] = ()  # The metrics that were by then.
+    breached: tuple[str, ...] = ()  # The metrics and checks that had called for a stop by then.
 
 
 class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,7 +58,7 @@ class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     announced: tuple[Verdict, Verdict] = ("continue", "continue")  # The verdict and the action.
     promoted: bool = False  # Whether `promote` was served, with no finding against it since.
     stopped_at: float | None = None
-    breached_later: tuple[str, ...] = ()  # Metrics whose harm ended an override of the stop.
+    breached_later: tuple[str, ...] = ()  # Those whose call ended an override of the stop.
     finished_at: float | None = None
     closed: bool = False  # Whether Flagger has said that its rollout is over.
     stored_at: float = 0.0

@@ -35,6 +35,7 @@ def batches(users):
             "event_id": numbers,
             "user_id": user,
             "arm": np.where(user % 2, "canary", "control"),
+            "share": np.full(len(user), 0.5),
             "ts": 1.7e9 + numbers / EVENTS_A_SECOND,
             "error": random.random(len(user)) < 0.02,
             "latency_ms": random.lognormal(5, 0.5, len(user)),
