@@ -14,7 +14,7 @@ _EVERY_SECONDS = 0.5
 def wait(
     name: Name,
     run: Annotated[
-        str | None, typer.Option(metavar="ID", help="Default: the run that is current now.")
+        str | None, typer.Option(metavar="ID", help="Default: the run that is in progress.")
     ] = None,
     goal: Annotated[
         Literal["advance", "promote"],
@@ -35,6 +35,9 @@ def wait(
     while True:
         try:
             report = call(url, "GET", name, timeout=5)
+            if run is None and report["finished_at"] is not None and report["action"] != "stop":
+                print(f"{name}: no run is in progress. For the last one's verdict, give its --run.")
+                raise typer.Exit(exits.UNDECIDED)  # Its promotion must not pass another release.
             run = run or report["run"] or "-"
             if run != (report["run"] or "-"):
                 report = _other_run(url, name, run)

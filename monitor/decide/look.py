@@ -80,6 +80,7 @@ def look(state: RunState, ruling: Ruling, run: Run, digest: str) -> Report:
         stages=tuple(map(describe_stage, sorted(cohort.stages, key=lambda stage: stage.share))),
         slices=tuple(slices),
         sources=describe_sources(state),
+        alarms=tuple(reason for reason in stops if reason.code != "futility"),
     )
 
 

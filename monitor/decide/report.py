@@ -142,6 +142,9 @@ class Report(Value, frozen=True, kw_only=True):
     stages: tuple[StageReport, ...]
     slices: tuple[SliceReport, ...]  # The worst first.
     sources: dict[str, SourceReport]
+    alarms: tuple[
+        Reason, ...
+    ] = ()  # The harm or ill health that stands now; a stop keeps its first.
 
     def to_json(self) -> bytes:
         """Strict JSON: an unknown estimate or an unbounded end is null."""

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from monitor.contract import Rollout
+from monitor.decide.report import STOP_CODES
 from monitor.runtime.status import Served, Status, same_share
 from monitor.store.run import Override, StoredRun
 
@@ -46,7 +47,7 @@ def review(status: Status, now: float) -> StoredRun:
         return replace(stored, stopped_at=now, override=None)
     if override is None:
         return stored
-    # A stop keeps its first reasons, so later harm shows only in the metrics.
+    # A stop keeps its first reasons, so later harm shows only in the alarms.
     if unseen := tuple(name for name in _breached(status) if name not in override.breached):
         return replace(stored, override=None, breached_later=(*stored.breached_later, *unseen))
     if stored.told_share is None and report.share != override.share:
@@ -70,7 +71,10 @@ def climb(served: Served, now: float) -> StoredRun:
 
 
 def _breached(status: Status) -> tuple[str, ...]:
-    now = (name for name, metric in status.report.metrics.items() if metric.status == "breached")
+    """The metrics, and the checks of the split, that have called for a stop."""
+    report = status.report
+    stops = (*report.alarms, *(report.reasons if report.verdict == "stop" else ()))
+    now = (reason.metric or reason.code for reason in stops if reason.code in STOP_CODES)
     return tuple(dict.fromkeys((*status.stored.breached_later, *now)))
 
 

@@ -55,6 +55,13 @@ def test_a_release_from_start_to_finish(monitor, command):
     assert command("wait", NAME, "--run", "-")[0] == 3  # Finished, so there is no use in waiting.
 
 
+def test_a_finished_promotion_passes_only_whoever_names_its_run(monitor, command):
+    monitor.write(4000)
+    monitor.wait_for(NAME, "promote", 4000)
+    assert command("finish", NAME)[0] == 0
+    assert [command("wait", NAME, *run)[0] for run in ([], ["--run", "-"])] == [3, 0]
+
+
 def test_contracts_are_added_shared_and_retired(tmp_path, command):
     (tmp_path / "suche.toml").write_text(contract("größe"), encoding="utf-8-sig")
     assert command("add", tmp_path / "suche.toml")[0] == 0

@@ -212,6 +212,15 @@ def test_an_override_of_a_stop_ends_at_harm_that_comes_later(tmp_path):
         assert argo(monitor) == "continue"
 
 
+def test_an_override_of_a_stop_ends_at_a_split_that_breaks_later(tmp_path):
+    with ThreadedMonitor(tmp_path) as monitor:
+        monitor.change("stop", reason="A slip")
+        monitor.change("override", verdict="continue", reason="It was a slip")
+        monitor.write(1000, share=0.1)
+        report = monitor.wait_for(NAME, events=1000)
+        assert (report["action"], report["reasons"][0]["code"]) == ("stop", "sample_ratio")
+
+
 def test_an_override_of_advance_ends_when_the_events_show_another_stage(tmp_path):
     def serve_at(share, first):
         sent = traffic.events(50, share=share, first=first, start=time.time(), step=0)
