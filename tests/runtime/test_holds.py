@@ -10,6 +10,7 @@ from monitor.errors import InputError
 from monitor.runtime import service
 from monitor.runtime.status import Timing
 from monitor.sources.source import Origin
+from monitor.store.database import Store
 from tests.parts import traffic
 from tests.parts.process import eventually
 from tests.parts.threaded import ThreadedMonitor
@@ -109,7 +110,23 @@ def test_a_stop_that_cannot_be_stored_is_not_published(tmp_path):
         monitor.wait_for(NAME, "stop", 2000)
 
 
-def test_a_gap_holds_for_the_rest_of_the_run(tmp_path):
+@pytest.mark.parametrize(("errors", "verdict"), [(0.05, "continue"), (0.5, "stop")])
+def test_while_the_state_loads_a_stop_is_served_and_a_promotion_held(
+    tmp_path, monkeypatch, errors, verdict
+):
+    loaded, changes = threading.Event(), Store.changes
+    with ThreadedMonitor(tmp_path) as monitor:
+        monitor.write(4000, errors)
+        before = monitor.wait_for(NAME, events=4000)
+        monkeypatch.setattr(Store, "changes", lambda *given: loaded.wait(10) and changes(*given))
+        monitor.restart()
+        report = monitor.report(NAME)
+        loaded.set()
+        assert (report["verdict"], report["users"]) == (verdict, before["users"])
+        monitor.wait_for(NAME, before["verdict"], 4000)
+
+
+def test_a_gap_holds_across_restarts(tmp_path):
     with ThreadedMonitor(tmp_path) as monitor:
         monitor.write(100)
         monitor.wait_for(NAME, events=100)
