@@ -133,8 +133,9 @@ class Dates:
 
 
 def _number(decimal: str, thousands: str) -> str:
-    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GAPS}]\d{{3}})+|\d+"
-    return rf"^\s*[-+]?(?:{whole})(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?\s*$"
+    """Thousands are never marked before an exponent: 1.234E+03 has a decimal point."""
+    grouped, part = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GAPS}]\d{{3}})+", rf"(?:[{decimal}]\d+)?"
+    return rf"^\s*[-+]?(?:{grouped}{part}|\d+{part}(?:[eE][-+]?\d+)?)\s*$"
 
 
 def _as_plain(column: Column, mark: str) -> Column:
