@@ -9,7 +9,7 @@ def schema() -> None:
     """Print the contract's JSON Schema, for an editor.
 
     An editor that uses Taplo then completes and explains the keys of a contract whose first line
-    is "#:schema contract.schema.json".
+    is "#:schema ./contract.schema.json".
 
     \b
     Example:

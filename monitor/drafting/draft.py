@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from monitor.contract.contract import MAX_METRICS
 from monitor.decide.words import percent
 from monitor.drafting.fields import Field
-from monitor.drafting.metrics import Suggestion, suggest
-from monitor.drafting.roles import Roles, find_roles
+from monitor.drafting.metrics import Suggestion, sounds_measurable, suggest
+from monitor.drafting.roles import Roles, find_roles, is_time
 from monitor.drafting.split import Split, find_split
 from monitor.drafting.survey import Survey
 from monitor.errors import InputError
@@ -32,7 +32,7 @@ def draft(survey: Survey, name: str) -> Draft:
     fields = [field for field in fields if field.present]
     roles = find_roles(fields)
     split = find_split(roles, roles.user, roles.arms) if roles.user and roles.arms else None
-    rest = [field for field in fields if field not in roles.taken]
+    rest = [field for field in fields if field not in roles.taken and not is_time(field)]
     metrics = _metrics(rest, roles)
     if not metrics:
         raise InputError(
@@ -49,6 +49,12 @@ def draft(survey: Survey, name: str) -> Draft:
     if sliced := list(_slices(rest, roles, metrics))[:_MOST_SLICED]:
         page.table("slices")
         page.key("fields", sliced, "the report says where any harm is")
+    page.lines.append("")
+    for field in filter(sounds_measurable, rest):
+        page.doubt(
+            f"{field.name!r} is not measured, since its values are not plain numbers: one is"
+            f" {str(field.text.drop_null()[0])[:40]!r}."
+        )
     _write_metrics(page, metrics)
     return Draft("\n".join(page.lines) + "\n", page.doubts)
 
@@ -160,7 +166,6 @@ def _metrics(fields: Sequence[Field], roles: Roles) -> list[Suggestion]:
 
 
 def _write_metrics(page: _Page, metrics: Sequence[Suggestion]) -> None:
-    page.lines.append("")
     page.doubt(
         "Each margin is the harm that you would accept, and these are only usual ones. Relative"
         " 0.25 is 25% worse than the control; absolute 0.001 on a rate is 0.1 points. Of the"

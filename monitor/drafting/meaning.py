@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from monitor.contract import Condition, Contract, Filter, Metric
 from monitor.contract.values import Duration
 from monitor.decide import words
@@ -65,9 +67,10 @@ def promises(contract: Contract) -> Iterator[str]:
 
 def metric(terms: Metric) -> Iterator[str]:
     source = f", from the source {terms.source}" if terms.source else ""
-    yield f"Measures {words.estimand(terms, terms.weight_cap)}{source}."
+    measured = replace(terms, field="those") if terms.when else terms
     if terms.when:
-        yield f"An event counts as 1 when {_condition(terms.field, terms.when)}."
+        yield f"Counts events where {_condition(terms.field, terms.when)}."
+    yield f"Measures {words.estimand(measured, terms.weight_cap)}{source}."
     yield from _filters(terms.where, terms.exclude)
     if terms.missing != "skip":
         yield f"A missing value counts as {terms.missing:g}."

@@ -57,6 +57,13 @@ def suggest(field: Field, *, has_timeouts: bool) -> Iterator[Suggestion]:
         yield _judged(name, seen, keys, better, margin)
 
 
+def sounds_measurable(field: Field) -> bool:
+    """Whether its name promises numbers, and its values have digits but cannot be read as any."""
+    promising = field.named([*_SLOW.split(), *_SPENT.split(), *_EARNED.split()])
+    example = str(field.text.drop_null()[0])
+    return promising and not (field.is_id or field.numbers.size) and any(map(str.isdigit, example))
+
+
 def _better(field: Field) -> str | None:
     lower = field.named([*_BAD.split(), *_SPENT.split()])
     higher = field.named([*_GOOD.split(), *_EARNED.split()])

@@ -11,7 +11,8 @@ from monitor.events.times import read_times
 
 # The likelier first.
 _USERS = "user uid customer visitor member account tenant player person distinct anonymous device"
-_USERS += " client org session cookie remote ip"
+_USERS += " client org workspace company team store shop session cookie remote ip"
+_GROUPS = "tenant org organization organisation workspace company team account store shop"
 _ARMS = "arm variant variation treatment group bucket cohort track version release deployment"
 _ARMS += " build revision color colour slot model promotion campaign condition test experiment"
 _TIMES = "ts timestamp time datetime date created at msec"
@@ -49,8 +50,8 @@ class Roles:
 def find_roles(fields: Sequence[Field]) -> Roles:
     arms = _arms(fields)
     rest = [field for field in fields if not (arms and field is arms.field)]
-    time = _by_name(filter(_is_time, rest), _TIMES) or next(
-        (field for field in rest if not field.numbers.size and _is_time(field)), None
+    time = _by_name(filter(is_time, rest), _TIMES) or next(
+        (field for field in rest if not field.numbers.size and is_time(field)), None
     )
     rest = [field for field in rest if field is not time]
     user = _user(rest, arms)
@@ -81,28 +82,53 @@ def _by_name(fields: Iterable[Field], words: str) -> Field | None:
     return next(named, None)
 
 
-def _is_time(field: Field) -> bool:
+def is_time(field: Field) -> bool:
     some = field.text.drop_null()[:200]
     if not len(some):
         return False
     times = read_times(some)
     dated = sum(bool(_WRITTEN_DATE.match(text)) for text in some.to_pylist())
     timely = int(((times > _YEAR_2000) & (times < _YEAR_2100)).sum())
+    # A spreadsheet's day numbers. The reader of the log asks whether they are.
+    days = int(((times > 36_526) & (times < 73_051)).sum()) * field.named(["timestamp", "date*"])
     address = field.named(["ip", "addr*", "version"])
-    return not address and max(timely, dated) >= NEARLY_ALL * len(some)
+    return not address and max(timely, dated, days) >= NEARLY_ALL * len(some)
 
 
 def _user(fields: Sequence[Field], arms: Arms | None) -> Field | None:
-    kinds = (*_USERS.split(), "id", "uuid", "guid", "name", "addr", "hash", "email", "http")
+    kinds = (
+        *_USERS.split(),
+        *_GROUPS.split(),
+        "id",
+        "uuid",
+        "guid",
+        "name",
+        "addr",
+        "hash",
+        "email",
+        "http",
+    )
     many = [field for field in fields if field.distinct > 2]
     # Not user_agent or customer_age.
-    named = _by_name((f for f in many if f.is_id or has_stem(f.words[-1:], kinds)), _USERS)
-    if named or not arms:
+    ids = [
+        field
+        for field in many
+        if field.is_id or (field.distinct > _MOST_LABELS and _only_words(field, kinds))
+    ]
+    named = _by_name(ids, _USERS)
+    if not arms:
         return named
-    # Whatever was randomised stays in its arm.
+    # Whatever was randomised stays in its arm. If whole tenants do, their users are no units.
+    group = _by_name(filter(arms.field.follows, ids), _GROUPS)
+    if named:
+        return group if group and group.distinct < named.distinct else named
     units = [field for field in many if field.is_id and arms.field.follows(field)]
     rows = [f for f in many if f.words in (["id"], ["uuid"]) and f.distinct == f.present]
     return max(units or rows, key=lambda field: field.distinct, default=None)
+
+
+def _only_words(field: Field, words: Sequence[str]) -> bool:
+    return {*words_of(field.name.rpartition(".")[2])} <= {*words}
 
 
 def _arms(fields: Sequence[Field]) -> Arms | None:

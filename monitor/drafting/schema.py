@@ -43,7 +43,7 @@ def schema() -> Schema:
         "minProperties": 1,
         "additionalProperties": {"anyOf": [*tests, _CLAUSE]},
     }
-    whole = {"title": "Canary monitor contract"} | parts.pop("Contract")
+    whole: Schema = {"title": "Canary monitor contract"} | parts.pop("Contract")
     whole["required"].append("metrics")
     return {"$schema": "http://json-schema.org/draft-07/schema#", **whole, "definitions": parts}
 

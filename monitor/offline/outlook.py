@@ -6,6 +6,7 @@ It extends the pace at which this stage's bounds have narrowed, as `plan` does a
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from monitor.trail import Mark, Trail
 
 _ENDED_BY_WAITING = {"undecided", "min_users", "min_duration"}
 _LEAST_MARKS = 4
+_MORE = attrgetter("more")
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,10 @@ def outlook(contract: Contract, report: Report, trail: Trail) -> Outlook | None:
     waits = list(_waits(contract, report, stage, marks, lasted))
     if not waits or any(math.isnan(wait.more) for wait in waits):
         return None
-    stops = [wait for wait in waits if wait.toward == "stop"]
-    found = min(stops, key=lambda w: w.more) if stops else max(waits, key=lambda w: w.more)
+    # Any one metric can stop, and all must pass to go on.
+    ends = [wait for wait in waits if wait.toward == "stop"]
+    ends += sorted((wait for wait in waits if wait.toward != "stop"), key=_MORE)[-1:]
+    found = min(ends, key=_MORE)
     if not lasted:
         return found
     if budget := contract.rollout.max_duration:
@@ -74,8 +78,10 @@ def _waits(
         for stops, room, widths in _bounds(name, contract.metrics[name], report, marks, leniency):
             widths = _along(marks, np.nan_to_num(widths, nan=np.inf, posinf=np.inf).tolist())
             more = logs_needed(room, widths, growth) - 1 if math.isfinite(widths[-1]) else math.nan
-            if not more <= 0:
-                yield Outlook("stop" if stops else onward, name, more)
+            if stops:
+                yield Outlook("stop", name, max(more, 0.0))
+            elif not more <= 0:
+                yield Outlook(onward, name, more)
 
 
 def _bounds(
@@ -89,17 +95,16 @@ def _bounds(
         edge = (size or 0.0) * (-1 if metric.claim == "superior" else 1)
         # A guardrail stops once it is proven worse at all; a claim, once it is out of reach.
         scale = "relative" if relative else "absolute"
-        targets.append((scale, edge * leniency, edge if metric.claim else 0.0))
+        targets.append((scale, edge, edge if metric.claim else 0.0))
     if metric.limit is not None and leniency == 1:
         limit = metric.harm * metric.limit
         targets.append(("canary_per_request", limit, limit))
-    for scale, ceiling, floor in targets:
+    for scale, edge, floor in targets:
         past = [mark.interval(report, name, scale).toward(metric.harm) for mark in marks]
         harm = past[-1].estimate
-        if harm >= ceiling:
+        if harm >= edge:
             yield True, harm - floor, [each.estimate - each.lower for each in past]
-        else:
-            yield False, ceiling - harm, [each.upper - each.estimate for each in past]
+        yield False, edge * leniency - harm, [each.upper - each.estimate for each in past]
 
 
 def _along(marks: Sequence[Mark], values: Sequence[float]) -> list[float]:

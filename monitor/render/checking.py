@@ -15,7 +15,7 @@ from monitor.offline.trial import Trial
 from monitor.render import document, terminal, words
 from monitor.render.document import Block, Grid, Title
 
-_METRICS_A_TABLE = 4
+_METRICS_A_TABLE = 3
 _ARMS = {CONTROL: "control", CANARY: "canary"}
 
 
@@ -80,8 +80,8 @@ def _blocks(contract: Contract, trial: Trial) -> Iterator[Block]:
 def _examples(contract: Contract, trial: Trial) -> Iterator[Block]:
     events = trial.examples
     names = [name for name, metric in contract.metrics.items() if metric.source is None]
-    for start in range(0, max(len(names), 1), _METRICS_A_TABLE):
-        part, rows = names[start : start + _METRICS_A_TABLE], []
+    for start in (0, *range(_METRICS_A_TABLE - 1, len(names), _METRICS_A_TABLE)):
+        part, rows = names[start : start + _METRICS_A_TABLE - (not start)], []
         for row, time in enumerate(events.time.tolist()):
             arm = _ARMS.get(int(events.served[row]), "by hash")
             if cause := Rejection(int(events.rejection[row])):

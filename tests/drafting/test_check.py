@@ -42,7 +42,8 @@ def test_it_says_what_is_decided(check):
     assert code == 0
     for sentence in (
         "The canary gets 10%, then 50% of the users.",
-        "counts as 1 when status is at least 500. Events are left out where path is /healthz.",
+        "Counts events where status is at least 500.",
+        "Events are left out where path is /healthz.",
         "Stops if the canary is proven higher, and looks so by over 25%.",
         "proven better than the control by more than 1 points (higher is better)",
     ):

@@ -128,7 +128,7 @@ class View:
     @property
     def slices(self) -> list[tuple[SliceReport, str, str]]:
         """The first few whose estimate is on the side of harm, with their effects and bounds."""
-        shown = []
+        shown: list[tuple[SliceReport, str, str]] = []
         for part in self.report.slices:
             metric = self.contract.metrics[part.metric]
             effect, spell = part.relative, partial(words.effect_percent)
@@ -168,7 +168,7 @@ def _details(stage: StageReport) -> tuple[str, ...]:
 def _spelled(found: Outlook) -> str:
     """
     >>> _spelled(Outlook("promote", "errors", 2.0, 1_234.0))
-    'About 20 minutes more to promote, if things stay as they are. The wait is for errors.'
+    'About 20 minutes more to promote, if things stay as they are. Slowest: errors.'
     """
     if not math.isfinite(found.more) or (found.seconds or 0) > _YEAR:
         return f"No verdict in sight: at this pace, traffic will not settle {found.awaited}."
@@ -177,9 +177,10 @@ def _spelled(found: Outlook) -> str:
         wait = _roughly(found.seconds)
     if found.awaited == "rollout.max_duration":
         return f"At this pace the time budget runs out first, in about {wait}."
+    cause = "Cause" if found.toward == "stop" else "Slowest"
     return (
         f"About {wait} more to {found.toward}, if things stay as they are."
-        f" The wait is for {found.awaited}."
+        f" {cause}: {found.awaited}."
     )
 
 

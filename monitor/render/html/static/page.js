@@ -105,7 +105,8 @@ function trail(chart, width) {
       ticksuffix: chart.timed ? "" : " events",
       tickformatstops: chart.timed ? TIME_TICKS : [],
       hoverformat: chart.timed ? "%b %-d, %H:%M:%S UTC" : ",",
-      nticks: Math.max(3, Math.floor(width / 90)),
+      nticks: Math.max(5, Math.floor(width / 75)),
+      tickangle: 0,
       showgrid: false,
     },
     yaxis: values.axis,
@@ -182,7 +183,7 @@ async function draw(element) {
   const { data, xaxis, yaxis, ...marks } = { trail, interval, reliability }[chart.kind](chart, width);
   const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: colour("rule"), zerolinecolor: colour("faint") };
   const layout = {
-    margin: { l: 4, r: 4, t: 20, b: 22 },
+    margin: { l: 4, r: 16, t: 20, b: 22 },
     ...marks,
     width,
     height,
