@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from monitor.contract.contract import MAX_METRICS
 from monitor.decide.words import percent
-from monitor.drafting.fields import Field
+from monitor.drafting.fields import Field, words_of
 from monitor.drafting.metrics import Suggestion, sounds_measurable, suggest
 from monitor.drafting.roles import Roles, find_roles, is_time
 from monitor.drafting.split import Split, find_split
@@ -176,6 +176,8 @@ def _write_metrics(page: _Page, metrics: Sequence[Suggestion]) -> None:
     names: set[str] = set()
     for metric in metrics:
         name = metric.name
+        if name in names:
+            name = "_".join([*words_of(str(metric.keys["field"])), name])
         while name in names:
             name += "_"
         names.add(name)

@@ -72,7 +72,7 @@ def metric(terms: Metric) -> Iterator[str]:
         yield f"Counts events where {_condition(terms.field, terms.when)}."
     yield f"Measures {words.estimand(measured, terms.weight_cap)}{source}."
     yield from _filters(terms.where, terms.exclude)
-    if terms.missing != "skip":
+    if terms.missing != "skip" and not (terms.source and terms.per_user == "any"):
         yield f"A missing value counts as {terms.missing:g}."
     worse, beyond = ("higher", "above") if terms.better == "lower" else ("lower", "below")
     if terms.role == "exploratory":

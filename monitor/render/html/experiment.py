@@ -32,7 +32,7 @@ _CHECKS = {
 @dataclass(frozen=True)
 class Step:
     share: str
-    state: str  # "passed", "ahead", or the verdict at the current stage.
+    state: str  # "earlier", "ahead", or the verdict at the current stage.
     details: tuple[str, ...]
 
 
@@ -99,7 +99,7 @@ class View:
             if share == report.share:
                 state = report.verdict
             elif stage:
-                state = "passed"
+                state = "earlier"  # Not "passed": a share may rise without an `advance`.
             yield Step(words.percent(share), state, _details(stage) if stage else ())
 
     @property
