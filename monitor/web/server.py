@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import uvicorn
@@ -48,6 +49,8 @@ def serve(
     thread.start()
     try:
         with suppress(Closed):
+            while thread.is_alive() and not server.started:  # Loading the state would slow it.
+                time.sleep(0.005)
             service.tick()
             while not ending.wait(_TICK_SECONDS):
                 if not thread.is_alive():

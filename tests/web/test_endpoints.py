@@ -74,7 +74,9 @@ def test_the_series_are_the_documented_ones_and_names_stay_text(monitor):
     families = list(text_string_to_metric_families(monitor.http.get("/metrics").text))
     samples = [sample for family in families for sample in family.samples]
     manual = (Path(__file__).parents[2] / "docs" / "endpoints.md").read_text()
-    assert {sample.name for sample in samples} == set(re.findall(r"`(canary_\w+)", manual))
+    of_sources = {"canary_source_events_total", "canary_source_unmatched_events"}  # It has none.
+    documented = set(re.findall(r"`(canary_\w+)", manual))
+    assert {sample.name for sample in samples} == documented - of_sources
     (limit,) = (sample for sample in samples if sample.name == "canary_metric_limit")
     assert (limit.labels["metric"], limit.value) == (ODD_METRIC, 5)
 
