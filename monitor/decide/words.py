@@ -86,7 +86,5 @@ def estimand(metric: Metric, cap: float) -> str:
         return f"{what}, every event weighing the same"
     if cap == 1:
         return f"{what}, every user weighing the same in a stage"
-    most = "about" if metric.kind == "quantile" else "at most"
-    return f"{what} per event, a user counting for {most} {cap:g} events in a stage" + (
-        " at most" if metric.kind == "quantile" else ""
-    )
+    most = "up to about" if metric.kind == "quantile" else "at most"
+    return f"{what} per event, a user counting for {most} {cap:g} events in a stage"

@@ -27,6 +27,7 @@ class MeanArm:
     estimate: float
     sizes: tuple[float, float]  # Effective sizes for the lower and the upper bound.
     freedom: float  # Degrees of freedom of the dispersion.
+    users: float
 
     def bound(self, side: int, z: float) -> float:
         mean, size = self.estimate, self.sizes[side > 0]
@@ -35,7 +36,10 @@ class MeanArm:
             tail = 1 if rare == mean else -1
             if side == -tail and rare * size >= 1:
                 mean += tail * _OVERSHOOT / size
-        return self.family.bound(mean, size, _student(z, self.freedom), side)
+        widened = _student(z, self.freedom)
+        if self.family is Family.RATE:  # However they clump, users are worth a trial each.
+            widened = min(widened, z * math.sqrt(max(size / self.users, 1.0)))
+        return self.family.bound(mean, size, widened, side)
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,7 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
     users = sum(arm.users for arm in present)
     level = sum(arm.mean * arm.users for arm in present) / users
     pooled, doubt = pooled_dispersion(family, present, level)
-    freedom = math.inf
-    if family is not Family.RATE:
-        freedom = (users - len(present)) / (1 + _kurtosis(family, pooled, level) / 2)
+    freedom = (users - len(present)) / (1 + _kurtosis(family, pooled, level) / 2)
 
     def interval_of(arm: Moments) -> MeanArm | Unknown:
         if not arm.users:
@@ -83,7 +85,7 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
             few = 1 + _FEW_USERS / arm.users
             calm, wary = calm * few, wary * few
         below, above = (wary, calm) if family is Family.RATE and level > 0.5 else (calm, wary)
-        return MeanArm(family, arm.mean, (arm.users / below, arm.users / above), freedom)
+        return MeanArm(family, arm.mean, (arm.users / below, arm.users / above), freedom, arm.users)
 
     deviation = math.sqrt(pooled * family.variance(level))
     errors = [deviation / math.sqrt(arm.users) if arm.users else math.inf for arm in arms]
@@ -136,8 +138,11 @@ def pooled_dispersion(family: Family, arms: list[Moments], level: float) -> tupl
     user dominates, so that no events at all still give an honest bound.
     """
     known = [(own, arm) for arm in arms if not math.isnan(own := dispersion(family, arm))]
-    weight = sum(arm.users - 1 for _, arm in known)
-    pooled = sum(own * (arm.users - 1) for own, arm in known) / weight if weight > 0 else 0.0
+    # Where events are counted, an arm that has had next to none says nothing of how they clump.
+    counted = family in (Family.RATE, Family.SPARSE)
+    weights = [(arm.users - 1) * (family.variance(arm.mean) if counted else 1) for _, arm in known]
+    weighted = sum(own * weight for (own, _), weight in zip(known, weights, strict=True))
+    pooled = weighted / sum(weights) if sum(weights) > 0 else 0.0
     users = sum(arm.users for arm in arms)
     if family is Family.RATE:
         seen = sum(arm.users * family.variance(arm.mean) for _, arm in known)

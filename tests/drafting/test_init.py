@@ -149,13 +149,12 @@ def test_it_replaces_no_file(tmp_path):
         ("fastfood_marketing_campaign.csv", {}, "stop", "breach", "sales_in_thousands"),
         ("udacity_ab_data.csv.zip", {}, "stop", "crossover", None),
         # No treatment, and amounts far too wild to be proven within 5%.
-        pytest.param(
+        (
             "online_retail_invoices.csv",
             {"# scheme": "scheme"},
             "continue",
             "undecided",
             "amount_gbp",
-            marks=pytest.mark.xfail(reason="a recent view of 29 events stops this harmless split"),
         ),
     ],
 )

@@ -58,6 +58,11 @@ def test_no_events_give_the_bound_of_as_many_independent_users():
     assert view.bound(1, SURE).absolute == pytest.approx(SURE.z**2 / 2 / 1000, rel=0.01)
 
 
+def test_a_few_users_who_happen_to_agree_are_not_worth_hundreds_of_trials():
+    control, canary = Moments(8e-5, 2e-9, 12.5), Moments(0.3, 0.005, 6.2)
+    assert compare_means(Family.RATE, control, canary).bound(-1, Level(1e-4, 4.0)).absolute < 0
+
+
 def test_a_small_steady_canary_borrows_the_controls_spread_toward_the_tail():
     control = Moments(100.0, 400.0**2 / 10_000, 10_000)
     steady, honest = (Moments(100.0, spread**2 / 400, 400) for spread in (50.0, 400.0))
