@@ -9,7 +9,7 @@ from monitor.contract import Contract, Run
 from monitor.state.table import Shelf
 
 _BLOCK = 256  # Events between two guesses.
-_RECENT_USERS = 4096
+_RECENT = 4096  # Events that a guess rests on. A user's repeats are dropped from them.
 _SURE = math.log(1e6)  # The log likelihood ratio that it takes to change a guess.
 _STRAYS = 0.01  # Control labels that are tolerated at share 1.
 
@@ -75,11 +75,14 @@ class Shares:
         while done < len(users):
             part = slice(done, min(done + _BLOCK - facts["unguessed"], len(users)))
             shares[part] = facts["guess"]
-            recent = [np.r_[recent[0], users[part]], np.r_[recent[1], canary[part]]]
+            recent = [
+                np.concatenate([old, new[part]])[-_RECENT:]
+                for old, new in zip(recent, (users, canary), strict=True)
+            ]
             facts["unguessed"] = (facts["unguessed"] + part.stop - done) % _BLOCK
             done = part.stop
-            if not facts["unguessed"]:
-                newest = np.sort(np.unique(recent[0][::-1], return_index=True)[1])[:_RECENT_USERS]
+            if not facts["unguessed"] and self._surprising(recent[1][-_BLOCK:]):
+                newest = np.sort(np.unique(recent[0][::-1], return_index=True)[1])
                 recent = [column[::-1].take(newest)[::-1] for column in recent]
                 if (better := self._better_fit(recent[1][::-1])) is not None:
                     facts["guess"], recent = better, [column[:0] for column in recent]
@@ -100,6 +103,12 @@ class Shares:
             starts = np.r_[-np.inf, np.maximum(starts, self._started_at)]
             values = np.r_[0.0, values]
         return starts, np.round(values, 6)
+
+    def _surprising(self, canary: Mask) -> bool:
+        """Most blocks fit the guess, and then a better one is not worth looking for."""
+        expected = self._facts["guess"] * len(canary)
+        miss = int(np.count_nonzero(canary)) - expected
+        return bool(miss * miss > 4 * expected * (1 - self._facts["guess"]))
 
     def _better_fit(self, canary: Mask) -> float | None:
         """Page's CUSUM over distinct users, newest first."""
