@@ -11,8 +11,8 @@ from monitor.arrays import Rows
 
 Changes = dict[str, NDArray[Any]]
 
-STRIPES = 512  # A table's blocks of rows belong to the stripes in turn. Stored state relies on both.
-_BLOCK = 256
+# A table's blocks of rows belong to the stripes in turn. Stored state relies on both numbers.
+STRIPES, _BLOCK = 512, 256
 _FACTS, _ROWS, _SIZE = "facts", "_rows", "_size"
 
 
