@@ -108,7 +108,8 @@ class Calm:
         for at in suspects[suspects >= max(first, 1)].tolist():
             earlier = slice(max(at - _LOOKBACK, 0), at)
             usual = _weighted_median(means[earlier], counts[earlier])
-            upset[at] = 0 <= 2 * usual < floors[at]
+            doubt = 3 * spreads[at] / np.sqrt(counts[earlier].sum())  # A stray event sets no norm.
+            upset[at] = usual >= 0 and floors[at] > 2 * usual + doubt
         changed: Rows = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
         table[f"{stored}/upset"][changed] ^= True
         table.mark(changed)

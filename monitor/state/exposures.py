@@ -37,7 +37,7 @@ class Exposures:
             if share:
                 stage = self._cohort.stage(share)
                 cells[visits.share == share] = part.row << 8 | self._cohort.stages.index(stage) + 1
-                opened[stage] = self._open(stage, part.where(~np.isnan(part.time)))
+                opened[stage] = self._open(stage, part.where(np.abs(part.time) > 0))  # As `Clock`.
         if self._requests:
             named = (ids > 0) & (cells > 0)
             self._requests.admit(ids[named], cell=cells[named])

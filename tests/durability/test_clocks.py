@@ -27,6 +27,6 @@ def test_a_wild_or_late_time_moves_no_stage_window_or_budget(tmp_path, wild):
         report = monitor.wait_for(NAME, "continue", 4000)
     (stage,) = report["stages"]
     assert stage["ended_at"] - stage["started_at"] == pytest.approx(400, abs=1)
-    assert report["reasons"][0]["code"] == "min_duration"
+    assert [reason["code"] for reason in report["reasons"]] == ["min_duration"]
     assert sent[0]["arm"] == "control"
     assert report["metrics"]["failed"]["canary"] is None, "no other user's window has closed"
