@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/monitor demo
 
 test: parts
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -1,7 +1,7 @@
 """Finds the five-minute windows in which the control itself was in trouble.
 
 An outage that hits both arms raises the control's level, and with it a relative margin. Proof of
-safety therefore leaves such windows out.
+safety therefore leaves such windows out, and those on either side of them.
 """
 
 from collections.abc import Iterator
@@ -46,14 +46,13 @@ class Calm:
         self._order = np.argsort(self._windows["window"][: self._windows.size])
 
     def calm_at(self, metric: str, time: float) -> bool:
-        """Whether the window at `time` and the one before it are calm."""
         if metric not in self._metrics or not np.isfinite(time):
             return True
         table, now = self._windows, time // WINDOW
         upset = table["window"][: table.size][
             table[f"{self._metrics[metric][0]}/upset"][: table.size]
         ]
-        return not ((upset == now) | (upset == now - 1)).any()
+        return now not in upset
 
     def add(self, visits: Visits) -> list[Correction]:
         """Count visits, history included, and say what the calm views must leave out."""
@@ -93,11 +92,12 @@ class Calm:
         return np.repeat(rows, np.diff(starts, append=len(numbers)))
 
     def _judge(self, stored: str, touched: Rows) -> Rows:
-        """Judge the touched windows and all later ones. Returns those whose judgement changed."""
+        """Judge anew from the touched windows on. Returns those whose judgement changed."""
         table = self._windows
         order = self._order[table[f"{stored}/count"].take(self._order) > 0]
-        first = int(table["window"].take(order).searchsorted(table["window"].take(touched).min()))
-        order, first = order[max(first - _LOOKBACK, 0) :], min(first, _LOOKBACK)
+        since = table["window"].take(touched).min() - 1
+        first = int(table["window"].take(order).searchsorted(since))
+        order, first = order[max(first - _LOOKBACK - 1, 0) :], min(first, _LOOKBACK + 1)
         counts = table[f"{stored}/count"].take(order)
         means = table[f"{stored}/sum"].take(order) / counts
         spreads = np.sqrt(np.maximum(table[f"{stored}/squares"].take(order) / counts - means**2, 0))
@@ -105,11 +105,15 @@ class Calm:
         floors = means - 3 * np.maximum(spreads, means) / np.sqrt(counts)
         upset = np.zeros(len(order), np.bool_)
         suspects = np.flatnonzero(floors > 2 * means.min(initial=np.inf))
-        for at in suspects[suspects >= max(first, 1)].tolist():
+        for at in suspects[suspects >= max(first - 1, 1)].tolist():
             earlier = slice(max(at - _LOOKBACK, 0), at)
             usual = _weighted_median(means[earlier], counts[earlier])
             doubt = 3 * spreads[at] / np.sqrt(counts[earlier].sum())  # A stray event sets no norm.
             upset[at] = usual >= 0 and floors[at] > 2 * usual + doubt
+        # An outage begins and ends inside windows, which it may raise by too little to show.
+        numbers = table["window"].take(order)
+        if upset.any():
+            upset |= np.isin(numbers - 1, numbers[upset]) | np.isin(numbers + 1, numbers[upset])
         changed: Rows = order[first:][upset[first:] != table[f"{stored}/upset"].take(order[first:])]
         table[f"{stored}/upset"][changed] ^= True
         table.mark(changed)
