@@ -36,6 +36,10 @@ class MeanArm:
             tail = 1 if rare == mean else -1
             if side == -tail and rare * size >= 1:
                 mean += tail * _OVERSHOOT / size
+            elif side == tail:
+                # The other way there is no jump, and the root of the deviance is biased by a
+                # sixth of the count's skewness.
+                z += 1 / (6 * math.sqrt(rare * size + z * z / 2 + 1e-9))
         widened = _student(z, self.freedom)
         if self.family is Family.RATE:  # However they clump, users are worth a trial each.
             widened = min(widened, z * math.sqrt(max(size / self.users, 1.0)))

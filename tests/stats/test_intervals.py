@@ -55,7 +55,7 @@ def test_a_control_that_may_be_zero_leaves_the_ratio_unbounded():
 
 def test_no_events_give_the_bound_of_as_many_independent_users():
     view = compare_means(Family.RATE, Moments(0.0, 0.0, 9000), Moments(0.0, 0.0, 1000))
-    assert view.bound(1, SURE).absolute == pytest.approx(SURE.z**2 / 2 / 1000, rel=0.01)
+    assert 1 < view.bound(1, SURE).absolute / (SURE.z**2 / 2 / 1000) < 1.1
 
 
 def test_a_few_users_who_happen_to_agree_are_not_worth_hundreds_of_trials():
