@@ -179,6 +179,9 @@ class KafkaSource:
         if isinstance(error, errors.UnknownTopicOrPartitionError):
             return f"the topic {self._topic} does not exist"
         cause = _complaints.last if isinstance(error, errors.KafkaTimeoutError) else None
+        if cause and "disconnected" in cause and "sasl_mechanism" in self._settings:
+            # The broker hangs up on a refused password, and the client may notice that first.
+            cause += ". Authentication may have failed: check the user name and the password"
         return f"{error} ({cause})" if cause else str(error) or type(error).__name__
 
 

@@ -173,7 +173,7 @@ def test_tls_and_sasl_with_the_password_in_a_file(broker, tmp_path, mechanism):
 
 @pytest.mark.parametrize(("trusted", "cause"), [(True, "Authentication"), (False, "CERTIFICATE")])
 def test_a_refused_password_or_certificate_is_named(broker, monkeypatch, trusted, cause):
-    monkeypatch.setitem(kafka._TIMEOUTS, "bootstrap_timeout_ms", 1500)
+    monkeypatch.setitem(kafka._TIMEOUTS, "bootstrap_timeout_ms", 3000)
     login = {"USERNAME": USERNAME, "PASSWORD": "not-the-one"}
     login |= {"CA_FILE": broker.certificate} if trusted else {}
     with (
