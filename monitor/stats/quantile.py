@@ -87,7 +87,7 @@ def compare_quantiles(
     """`tails` are each arm's moments of the share above its own `Distribution.cut`."""
     rates = compare_means(Family.RATE, *tails)
     arms = [
-        QuantileArm(distribution, quantile, min(rate.sizes), distribution.value(quantile))
+        QuantileArm(distribution, quantile, _size(rate), distribution.value(quantile))
         if distribution and isinstance(rate, MeanArm)
         else Unknown()
         for distribution, rate in zip(distributions, (rates.control, rates.canary), strict=True)
@@ -112,6 +112,12 @@ def compare_quantiles(
         error=math.hypot(*errors),
         canary_error=errors[1],
     )
+
+
+def _size(rate: MeanArm) -> float:
+    """One user who sends most of an arm's events may be wholly in the tail, and show no spread."""
+    dispersion = rate.users / min(rate.sizes)
+    return rate.users / (dispersion + (1 - dispersion) * 2 / (rate.users + 1))
 
 
 def _observed_below(rate: float, reach: float) -> float:
