@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -79,30 +80,44 @@ class Events:
 
     def __getitem__(self, rows: slice | Rows | Mask) -> "Events":
         if isinstance(rows, slice):
-            return _combine([self], lambda columns: columns[0][rows])
+            return self.mapped(itemgetter(rows))
         picked = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
-        return _combine([self], lambda columns: columns[0].take(picked))
+        return self.mapped(methodcaller("take", picked))
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Events":
+        """With `change` applied to every column, of NumPy or of Arrow."""
+        parts: list[Any] = []
+        for part in _parts(self):
+            if type(part) is dict:
+                parts.append({name: change(column) for name, column in part.items()})
+            else:
+                parts.append(None if part is None else change(part))
+        return Events(*parts)
+
+    @property
+    def nbytes(self) -> int:
+        sizes: list[int] = []
+        self.mapped(lambda column: sizes.append(column.nbytes))
+        return sum(sizes)
 
     @staticmethod
     def concat(batches: Sequence["Events"]) -> "Events":
-        return batches[0] if len(batches) == 1 else _combine(batches, _join)
+        if len(batches) == 1:
+            return batches[0]
+        return Events(*map(_join, zip(*map(_parts, batches), strict=True)))
 
 
-def _join(columns: list[Any]) -> Any:
-    if isinstance(columns[0], np.ndarray):
-        return np.concatenate(columns)
-    if len({column.type for column in columns}) > 1:
-        columns = [column.cast(pa.string()) for column in columns]
-    return pa.concat_arrays(columns)
+_parts = attrgetter(*(field.name for field in fields(Events)))
 
 
-_FIELDS = [field.name for field in fields(Events)]
-
-
-def _combine(batches: Sequence[Events], merge: Callable[[list[Any]], Any]) -> Events:
-    def merged(parts: list[Any]) -> Any:
-        if isinstance(parts[0], dict):
-            return {name: merge([part[name] for part in parts]) for name in parts[0]}
-        return None if parts[0] is None else merge(parts)
-
-    return Events(*(merged([getattr(batch, name) for batch in batches]) for name in _FIELDS))
+def _join(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(first, dict):
+        return {name: _join([part[name] for part in parts]) for name in first}
+    if first is None:
+        return None
+    if not all(part.type.equals(first.type) for part in parts):
+        parts = [part.cast(pa.string()) for part in parts]
+    return pa.concat_arrays(parts)

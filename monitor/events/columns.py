@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from monitor.errors import InputError
 
 Column = Any  # A pyarrow.Array of a scalar type; pyarrow has no stubs.
+
+_ARROW = (pa.Array, pa.ChunkedArray)
+_USUAL = (list, np.ndarray, *_ARROW)
 
 
 class Columns:
@@ -51,27 +55,39 @@ class Columns:
 
 def as_arrow(raw: Any) -> Column:
     """One flat Arrow array, with nulls for None and NaN. Values of mixed types become text."""
+    if isinstance(raw, np.ndarray) and (text := _ascii(raw)) is not None:
+        return text
     if hasattr(raw, "to_arrow"):
         raw = raw.to_arrow()
-    if not isinstance(raw, pa.Array | pa.ChunkedArray):
+    if not isinstance(raw, _ARROW):
         try:
             raw = pa.array(raw, from_pandas=True)
         except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
             return _as_text(raw)
     if isinstance(raw, pa.ChunkedArray):
         raw = raw.combine_chunks()
-    if pa.types.is_dictionary(raw.type):
-        raw = raw.cast(pa.dictionary(raw.type.index_type, _plain(raw.type.value_type)))
-        raw = raw.dictionary_decode()
+    if _is_plain(kind := raw.type):
+        return raw
     try:
-        return raw if _plain(raw.type) == raw.type else raw.cast(_plain(raw.type))
+        if pa.types.is_dictionary(kind):
+            return as_arrow(raw.dictionary).take(raw.indices)
+        return raw.cast(pa.string())
     except pa.ArrowException:
         return _as_text(raw.to_pylist())
 
 
-def _plain(kind: Any) -> Any:
-    is_scalar = pa.types.is_primitive(kind) or pa.types.is_null(kind)
-    return kind if is_scalar else pa.string()
+def _is_plain(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_primitive(kind) or pa.types.is_null(kind))
+
+
+def _ascii(raw: NDArray[Any]) -> Column | None:
+    """NumPy's text, if it is all ASCII. Arrow takes four times as long over any other."""
+    if raw.dtype.kind != "U" or type(raw) is not np.ndarray or raw.ndim != 1 or not raw.nbytes:
+        return None
+    points = np.ascontiguousarray(raw).view(np.uint32)
+    if points.max() > 127:
+        return None
+    return pa.array(points.astype(np.uint8).view(f"S{raw.itemsize // 4}")).view(pa.string())
 
 
 def _as_text(values: Any) -> Column:
@@ -89,7 +105,8 @@ def _spell(value: object) -> bytes | None:
 
 
 def _length(name: object, column: Any) -> int:
-    if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
+    usual = isinstance(column, _USUAL)  # The other tests are slow.
+    if not usual and (isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__")):
         raise InputError(f'column "{name}" must be a list or an array, with one value an event')
     return len(column)
 
@@ -97,7 +114,7 @@ def _length(name: object, column: Any) -> int:
 def _find(raw: Mapping[str, Any], field: str) -> Any:
     if field in raw:
         return raw[field]
-    for name, column in raw.items():
+    for name, column in raw.items() if "." in field else ():
         if field.startswith(f"{name}."):
             return _inside(column, field[len(name) + 1 :])
     return None
@@ -106,7 +123,7 @@ def _find(raw: Mapping[str, Any], field: str) -> Any:
 def _inside(column: Any, field: str) -> Any:
     if hasattr(column, "to_arrow"):
         column = column.to_arrow()
-    if isinstance(column, pa.Array | pa.ChunkedArray):
+    if isinstance(column, _ARROW):
         if pa.types.is_struct(column.type):
             members = {
                 member.name: pc.struct_field(column, [member.name]) for member in column.type

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 WORDS_FOR_ABSENT = frozenset(["", "-", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "\\n"])
 _TRUTHS = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
 _BETWEEN_ATTEMPTS = re.compile(r", | : ")
+_SAMPLED, _FEW = 256, 8
 
 Attempts = Callable[[Sequence[float]], float]
 
@@ -34,27 +36,41 @@ def read_numbers(column: Column, attempts: Attempts = math.fsum) -> Floats:
     values = read_with(column, lambda text: _number(text, attempts))
     size = np.abs(values)
     extreme = (size > LARGEST) | ((size < 1 / LARGEST) & (size > 0))
-    return np.where(extreme, np.where(size > 1, UNREADABLE, 0), values) if extreme.any() else values
+    if np.count_nonzero(extreme):
+        values[extreme] = np.where(size[extreme] > 1, UNREADABLE, 0)
+    return values
 
 
 def read_with(column: Column, meaning: Callable[[str], float]) -> Floats:
-    """Plain numbers at once, and all other text through `meaning`."""
-    values: Floats
-    if pa.types.is_duration(column.type):
-        column = pc.divide(column.cast(pa.duration("ns")).cast(pa.int64()), 1e9)
-    elif pa.types.is_temporal(column.type):
-        column = column.cast(pa.string())
-    try:
-        # Arrow is slow to fail on a long column, so a few values try first.
-        column[:8].cast(pa.float64(), safe=False)
-        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        plain = pc.match_substring_regex(column, f"^{NUMBER}$").fill_null(False)
-        mask = plain.to_numpy(zero_copy_only=False)
-        values = np.empty(len(column))
-        values[mask] = column.filter(plain).cast(pa.float64()).to_numpy()
-        values[~mask] = map_labels(column.filter(~mask), meaning, ABSENT)
+    """Plain numbers at once, and all other text through `meaning`. The array is a new one."""
+    kind = column.type
+    if pa.types.is_duration(kind):
+        return _floats(column.cast(pa.duration("ns")).cast(pa.int64())) / 1e9
+    if not (pa.types.is_string(kind) or pa.types.is_temporal(kind)):
+        return _floats(column)
+    text = column.cast(pa.string())
+    # Arrow is slow to fail on a long column, so a few values try first.
+    with suppress(pa.ArrowInvalid):
+        text[:8].cast(pa.float64())
+        return _floats(text.cast(pa.float64()))
+    if len(text[:_SAMPLED].unique()) <= _FEW:  # As of truth values: no search can be quicker.
+        encoded = text.dictionary_encode(null_encoding="encode")
+        return _mixed(encoded.dictionary, meaning).take(encoded.indices.to_numpy())
+    return _mixed(text, meaning)
+
+
+def _mixed(text: Column, meaning: Callable[[str], float]) -> Floats:
+    plain = pc.match_substring_regex(text, f"^{NUMBER}$").fill_null(False)
+    mask = plain.to_numpy(zero_copy_only=False)
+    values = np.empty(len(text))
+    values[mask] = text.filter(plain).cast(pa.float64()).to_numpy()
+    values[~mask] = map_labels(text.filter(~mask), meaning, ABSENT)
     return values
+
+
+def _floats(numbers: Column) -> Floats:
+    known = numbers.cast(pa.float64(), safe=False) if numbers.null_count else numbers
+    return np.array(known.to_numpy(zero_copy_only=False), np.float64)
 
 
 def _number(text: str, attempts: Attempts) -> float:

@@ -10,8 +10,9 @@ from monitor.contract import Contract, Fields, Metric, Run
 from monitor.events.batch import MISSING, UNMEASURED, UNREADABLE, Events, Rejection
 from monitor.events.columns import Column, Columns
 from monitor.events.conditions import evaluate, select
+from monitor.events.keys import read_keys
 from monitor.events.numbers import read_numbers
-from monitor.events.text import map_labels, read_identities, read_keys, read_text
+from monitor.events.text import map_labels, read_identities, read_text
 from monitor.events.times import read_seconds
 
 _OTHER_ARM = -2
@@ -34,12 +35,13 @@ def read_events(
 
     users, ids = _users(fields, columns), columns.get(fields.id)
     user = _keys(users, size)
-    served, share = np.full(size, NO_ARM, np.int8), np.full(size, np.nan)
     request = np.zeros(size, np.uint64)
     if source is None:
         served, share = _arms(fields, run, columns), _numbers(columns, fields.share)
-    elif named := contract.sources[source].request:
-        request = _keys(columns.get(named), size)
+    else:
+        served, share = np.full(size, NO_ARM, np.int8), np.full(size, np.nan)
+        if named := contract.sources[source].request:
+            request = _keys(columns.get(named), size)
     time = np.full(size, np.nan) if (raw := columns.get(fields.time)) is None else read_seconds(raw)
     if times is not None:
         time = np.where(np.isnan(time), times, time)
@@ -53,7 +55,7 @@ def read_events(
     rejection[bad_time] = Rejection.BAD_TIME
     if not hashed and source is None:
         rejection[(served == NO_ARM) & (share != 0)] = Rejection.NO_ARM
-    rejection[(user == 0) & (request == 0)] = Rejection.NO_USER
+    rejection[(user | request) == 0] = Rejection.NO_USER
     rejection[served == _OTHER_ARM] = Rejection.OTHER_ARM
     if (kept := select(fields.where, fields.exclude, columns)) is not None:
         rejection[~kept] = Rejection.FILTERED
@@ -69,17 +71,18 @@ def read_events(
             denominator = np.zeros(size) if metric.denominator else None
         if denominator is not None:
             denominators[name] = denominator
+    time[bad_time] = np.nan
     scorers = [metric.scorer for metric in contract.metrics.values()]
     label_fields = filter(None, [*contract.slices.fields, contract.events.host, *scorers])
     return Events(
         rejection=rejection,
         source=np.full(size, [None, *contract.sources].index(source), np.int8),
-        time=np.where(np.isinf(time), np.nan, time),
+        time=time,
         user=user,
         id=_keys(ids, size),
         request=request if contract.sources else None,
         served=np.maximum(served, NO_ARM),
-        share=np.round(share, 6),
+        share=share.round(6),
         partition=np.full(size, partition, np.int32),
         position=np.array(positions, np.int64),
         values=values,
@@ -107,7 +110,7 @@ def _spelled(ids: Column | None, size: int) -> Column:
     if ids is None:
         return pa.nulls(size, pa.string())
     if pa.types.is_integer(ids.type):
-        return pc.add(ids, pa.scalar(0, ids.type))  # A copy: the caller may reuse its array.
+        return pa.concat_arrays([ids])  # A copy: the caller may reuse its array.
     return ids if pa.types.is_string(ids.type) else read_identities(ids)
 
 
@@ -116,9 +119,8 @@ def _labels(column: Column | None, size: int) -> Column:
 
 
 def _numbers(columns: Columns, field: str) -> Floats:
-    """A new array, since the caller may reuse its own."""
     column = columns.get(field)
-    return np.full(columns.size, MISSING) if column is None else read_numbers(column).copy()
+    return np.full(columns.size, MISSING) if column is None else read_numbers(column)
 
 
 def _arms(fields: Fields, run: Run, columns: Columns) -> Codes:

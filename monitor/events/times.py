@@ -23,6 +23,8 @@ _FORMATS = (
 )
 _LOOKS_DATED = re.compile(r"^\d{4}[-/]\d|[a-z]{3}.*\d{4}")
 _LATEST_SECOND = 1e11  # In the year 5138. Larger numbers count smaller units.
+_UNITS = np.array([1, 1e3, 1e6, 1e9])  # In a second.
+_LIMITS = _LATEST_SECOND * _UNITS
 
 
 def read_times(column: Any) -> Floats:
@@ -46,11 +48,10 @@ def read_seconds(column: Column) -> Floats:
                 return _seconds(column.cast(pa.timestamp("ns", zone)))
     numbers = read_with(column, _parse)
     size = np.abs(numbers)
-    if not (size >= _LATEST_SECOND).any():
+    if not np.count_nonzero(size >= _LATEST_SECOND):
         return numbers
-    units = [size < _LATEST_SECOND * 1000.0**step for step in range(4)]
-    scaled = [numbers / 1000.0**step for step in range(4)]
-    return np.select([np.isnan(numbers), *units], [numbers, *scaled], UNREADABLE)
+    unit = (size >= _LIMITS[:, None]).sum(axis=0, dtype=np.int8)
+    return np.where(unit < len(_LIMITS), numbers / _UNITS.take(unit, mode="clip"), UNREADABLE)
 
 
 def _seconds(moments: Column) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from monitor.arrays import Floats, Mask, Rows
 from monitor.contract import Contract, Run
 from monitor.events.batch import UNMEASURED, Events
-from monitor.events.text import read_keys
+from monitor.events.keys import read_keys
 from monitor.state.cohort import Cohort, stored_names
 from monitor.state.failures import Failures
 from monitor.state.hosts import Hosts

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from monitor import Experiment, InputError
+from monitor.events.columns import as_arrow
 from monitor.events.times import read_times
 from tests.experiment.logs import LENIENT, RATE, contract, log, look
 
@@ -189,3 +190,9 @@ def test_bad_events_are_counted_by_reason():
     assert report.rejected == dict.fromkeys(
         ["duplicate", "no_user", "other_arm", "no_arm", "bad_time", "filtered"], 1
     ) | {"bad_share": 2}
+
+
+@pytest.mark.parametrize("words", [["canary", "", "control"], ["é", "canary"], ["\u0163anary"]])
+def test_numpy_text_reads_as_a_list_does(words):
+    for column in (np.array(words), np.array(words * 2)[::2], np.array(words)[:0]):
+        assert as_arrow(column).to_pylist() == column.tolist()
