@@ -34,10 +34,11 @@ def to_topic(servers: str, topic: str) -> Iterator[Outlet]:
     """Every batch is acknowledged before the next is made."""
     from kafka import KafkaProducer, errors
 
-    from monitor.sources.kafka_settings import client_settings
+    from monitor.sources.kafka.kafka_python import arguments
+    from monitor.sources.kafka.settings import read_settings
 
-    settings = client_settings(servers, os.environ)
-    settings |= {"bootstrap_timeout_ms": 5000, "max_block_ms": 10_000, "batch_size": 1 << 16}
+    settings = arguments(read_settings(servers, os.environ))
+    settings |= {"max_block_ms": 10_000, "batch_size": 1 << 16}
 
     def send(columns: dict[str, Any]) -> None:
         pairs = zip(as_messages(columns), columns["user_id"].tolist(), strict=True)

@@ -7,9 +7,10 @@ from monitor.contract import Contract
 from monitor.errors import InputError
 from monitor.sources.follow import followed_file
 from monitor.sources.joined import joining
+from monitor.sources.kafka import check_topic, kafka_topic
 from monitor.sources.source import Origin
 
-_SHORT_POLL_MS = 10  # Joined topics take turns, so an idle one must not keep a busy one waiting.
+_TURN_SECONDS = 0.01  # Joined topics take turns, so an idle one must not keep a busy one waiting.
 
 
 def files(exposures: Path, sources: Mapping[str, Path]) -> Origin:
@@ -31,8 +32,6 @@ def topics(
     servers: str, exposures: str, sources: Mapping[str, str], environment: Mapping[str, str]
 ) -> Origin:
     """A topic in `sources` replaces the one that a contract names."""
-    from monitor.sources.kafka import check_topic, kafka_topic  # Slow to import.
-
     for name, topic in sources.items():
         check_topic(f"--source {name}", topic)
 
@@ -44,6 +43,6 @@ def topics(
                 f" or give `monitor run` --source {source}=TOPIC"
             )
         check_topic(f"{contract.name}: sources.{source}.topic", topic)
-        return kafka_topic(servers, topic, environment, _SHORT_POLL_MS)
+        return kafka_topic(servers, topic, environment, wait_seconds=_TURN_SECONDS)
 
     return joining(kafka_topic(servers, exposures, environment), find)

@@ -47,6 +47,7 @@ class Gap(msgspec.Struct, frozen=True):
 
     message: str
     rewinds: bool = False
+    partition: int | None = None  # None: any of them.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from confluent_kafka import Producer
 from kafka import KafkaConsumer, TopicPartition
 
-from monitor.sources.kafka import MOST_MESSAGES
+from monitor.sources.kafka.topic import MOST_MESSAGES
 from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, plain_totals, show
 from tests.parts.kafka import Broker
 from tests.parts.monitor import Monitor

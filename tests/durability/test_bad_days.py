@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+import os
 import time
 
+import pytest
 from kafka import TopicPartition
 
 from monitor.sources.decode import MAX_MESSAGE_BYTES
 from monitor.sources.kafka import kafka_topic
+from monitor.sources.kafka.settings import CLIENTS
 from tests.parts import command
 from tests.parts.monitor import TOKEN
 from tests.parts.process import eventually
@@ -15,8 +18,13 @@ from tests.parts.threaded import ThreadedMonitor
 from tests.parts.traffic import LONG_AGO, NAME, contract, events
 
 
+@pytest.fixture(autouse=True, params=CLIENTS)
+def _client(request, monkeypatch):
+    monkeypatch.setenv("MONITOR_KAFKA_CLIENT", request.param)
+
+
 def watching(folder, broker, topic, *contracts):
-    origin = kafka_topic(broker.address, topic, {})
+    origin = kafka_topic(broker.address, topic, os.environ)
     return ThreadedMonitor(folder, *contracts, wrap=lambda _: origin)
 
 
@@ -116,14 +124,14 @@ def test_an_open_transaction_holds_back_only_what_follows_it(broker, tmp_path):
 
 
 def test_a_stop_ahead_of_a_lagging_partition_is_recomputed(broker, tmp_path, monkeypatch):
-    monkeypatch.setattr("monitor.sources.kafka.MOST_MESSAGES", 100)
+    monkeypatch.setattr("monitor.sources.kafka.topic.MOST_MESSAGES", 100)
     topic, sent = broker.create_topic(partitions=2), events(2000)
     late = [{**event, "ts": LONG_AGO + 9999, "unsafe": 1} for event in events(20, first=2000)]
     broker.produce(topic, [{**event, "unsafe": 0} for event in sent], lambda _: 0)
     unsafe = '[metrics.unsafe]\nkind = "rate"\nbetter = "lower"\nmax_events = 0'
     broker.produce(topic, late, lambda _: 1)
     paused = iter([{0}] * 5)  # The lagging partition is at first not read at all.
-    origin = kafka_topic(broker.address, topic, {})
+    origin = kafka_topic(broker.address, topic, os.environ)
 
     def slowly(position):
         source = origin.open(position)

@@ -10,7 +10,7 @@ from monitor import Contract, Experiment
 from monitor.runtime import tally
 from monitor.runtime.watermark import Watermark
 from monitor.sources import kafka
-from monitor.sources.kafka import KafkaSource
+from monitor.sources.kafka.topic import KafkaSource
 from tests.durability.agreement import roughly
 from tests.parts.install import program
 from tests.parts.monitor import Monitor
@@ -133,7 +133,7 @@ def test_a_full_buffer_pauses_the_leading_partition_and_nothing_is_lost(
     broker, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(tally, "Watermark", partial(Watermark, most_waiting=500))
-    monkeypatch.setattr(kafka, "MOST_MESSAGES", 200)
+    monkeypatch.setattr("monitor.sources.kafka.topic.MOST_MESSAGES", 200)
     pauses, read = [], KafkaSource.read
     monkeypatch.setattr(
         KafkaSource, "read", lambda source, paused: pauses.append(paused) or read(source, paused)

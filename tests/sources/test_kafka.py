@@ -1,29 +1,44 @@
-"""The Kafka source on the real broker."""
+"""The Kafka source on the real broker, through each client."""
 
+import re
 import socket
+import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
 
 import pytest
 from kafka import TopicPartition
 
 from monitor.errors import InputError
-from monitor.sources import kafka
-from monitor.sources.kafka import kafka_topic
+from monitor.sources.kafka import kafka_topic, settings
+from monitor.sources.kafka.settings import CLIENTS
 from monitor.sources.source import Position, Unavailable
 from tests.parts.kafka import PASSWORD, USERNAME, Broker
 from tests.parts.process import eventually
 
 
-@pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr(kafka, "POLL_MS", 20)
+@pytest.fixture(params=CLIENTS)
+def opened(request):
+    return partial(opened_with, request.param)
 
 
-def opened(address, topic, position=None, **environment):
-    environment = {f"MONITOR_KAFKA_{name}": str(value) for name, value in environment.items()}
-    return closing(kafka_topic(address, topic, environment).open(position or Position()))
+def opened_with(client, address, topic, position=None, partitions=None, **given):
+    given = {"CLIENT": client, **given}
+    environment = {f"MONITOR_KAFKA_{name}": str(value) for name, value in given.items()}
+    origin = kafka_topic(address, topic, environment, partitions=partitions, wait_seconds=0.02)
+    return closing(origin.open(position or Position()))
+
+
+def refusal(source):
+    """Why the next reading fails, or None."""
+    try:
+        source.read(())
+    except Unavailable as problem:
+        return str(problem)
+    return None
 
 
 def drain(source, count):
@@ -44,7 +59,7 @@ def drain(source, count):
     return values, position, gaps
 
 
-def test_every_codec_and_empty_messages_are_read_from_the_beginning(broker):
+def test_every_codec_and_empty_messages_are_read_from_the_beginning(opened, broker):
     topic, codecs = broker.create_topic(), ["gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
         broker.produce(topic, [codec.encode() * 100], compression_type=codec)
@@ -55,7 +70,7 @@ def test_every_codec_and_empty_messages_are_read_from_the_beginning(broker):
     assert position.offsets == {0: 5}
 
 
-def test_aborted_transactions_are_not_read_and_leave_no_lag(broker):
+def test_aborted_transactions_are_not_read_and_leave_no_lag(opened, broker):
     topic = broker.create_topic()
     with broker.producer(transactional_id=topic) as producer:
         producer.init_transactions()
@@ -68,7 +83,7 @@ def test_aborted_transactions_are_not_read_and_leave_no_lag(broker):
         eventually(lambda: drain(source, 0)[1].offsets == {0: 6})
 
 
-def test_a_missing_topic_is_named_not_created_and_read_when_it_comes(broker):
+def test_a_missing_topic_is_named_not_created_and_read_when_it_comes(opened, broker):
     topic = f"{broker.create_topic()}-later"
     with opened(broker.address, topic) as source:
         with pytest.raises(Unavailable, match="does not exist"):
@@ -78,7 +93,7 @@ def test_a_missing_topic_is_named_not_created_and_read_when_it_comes(broker):
         assert drain(source, 1)[0] == [b"first"]
 
 
-def test_added_partitions_are_followed_and_paused_ones_wait(broker):
+def test_added_partitions_are_followed_and_paused_ones_wait(opened, broker):
     topic = broker.create_topic()
     with opened(broker.address, topic) as source:
         drain(source, 0)
@@ -90,11 +105,12 @@ def test_added_partitions_are_followed_and_paused_ones_wait(broker):
         assert (values, gaps) == ([b"1"], [])
 
         broker.produce(topic, [b"0", b"1"], partition=int)
-        assert [value for _ in range(10) for value in source.read({0}).messages.values] == [b"1"]
+        assert eventually(lambda: source.read({0}).messages.values) == [b"1"]
+        assert not any(source.read({0}).messages.values for _ in range(5))
         assert drain(source, 1)[0] == [b"0"]
 
 
-def test_retention_that_passes_the_position_is_a_gap(broker):
+def test_retention_that_passes_the_position_is_a_gap(opened, broker):
     topic = broker.create_topic()
     broker.produce(topic, [b"0"])
     with opened(broker.address, topic) as source:
@@ -105,12 +121,12 @@ def test_retention_that_passes_the_position_is_a_gap(broker):
     with opened(broker.address, topic, position) as source:
         values, _, (gap,) = drain(source, 1)
     assert values == [b"3"]
-    assert "lost offsets 1 to 2" in gap.message
+    assert ("lost offsets 1 to 2" in gap.message, gap.partition) == (True, 0)
     with opened(broker.address, topic) as source:  # A first start has missed nothing.
         assert drain(source, 1)[2] == []
 
 
-def test_a_recreated_topic_is_a_gap_even_when_it_is_longer(broker):
+def test_a_recreated_topic_is_a_gap_even_when_it_is_longer(opened, broker):
     topic = broker.create_topic()
     broker.produce(topic, [b"old"])
     with opened(broker.address, topic) as source:
@@ -124,7 +140,7 @@ def test_a_recreated_topic_is_a_gap_even_when_it_is_longer(broker):
     assert (values, gap.rewinds) == ([b"new"] * 3, True)
 
 
-def test_reading_can_start_at_a_time(broker):
+def test_reading_can_start_at_a_time(opened, broker):
     topic, now = broker.create_topic(partitions=2), time.time()
     with broker.producer() as producer:
         for partition, age in ((0, 900), (0, 100), (1, 900)):
@@ -134,35 +150,75 @@ def test_reading_can_start_at_a_time(broker):
         assert drain(source, 1)[0] == [b"100"]
 
 
-def test_the_broker_may_die_and_come_back(tmp_path):
-    with Broker(tmp_path) as own:
+def test_a_source_reads_only_the_partitions_that_it_is_given(opened, broker):
+    topic = broker.create_topic(partitions=3)
+    broker.produce(topic, [b"0", b"1", b"2", b"2"], partition=int)
+    with opened(broker.address, topic, partitions={0, 2}) as source:
+        values, position, _ = drain(source, 3)
+        assert source.read(()).survey.ends == position.offsets == {0: 1, 2: 2}
+    assert sorted(values) == [b"0", b"2", b"2"]
+    with opened(broker.address, topic, partitions={3}) as source:
+        eventually(lambda: "has no partition 3" in refusal(source))
+
+
+def test_a_partition_that_is_paused_before_its_first_message_keeps_its_place(opened, broker):
+    topic = broker.create_topic(partitions=2)
+    broker.produce(topic, [b"0"], partition=int)
+    with opened(broker.address, topic) as source:
+        _, position, _ = drain(source, 1)
+    with opened(broker.address, topic, position) as source:
+        drain(source, 0)
+        source.read(())
+        source.read({0})
+        broker.produce(topic, [b"00", b"1"], partition=int)
+        assert eventually(lambda: source.read({0}).messages.values) == [b"1"]
+        assert eventually(lambda: source.read(()).messages.values) == [b"00"]
+
+
+def test_one_client_goes_on_from_the_position_of_the_other(broker):
+    topic, position = broker.create_topic(partitions=2), None
+    for turn, client in enumerate([*CLIENTS, CLIENTS[0]]):
+        sent = [b"0" * (turn + 1), b"0" * turn + b"1"]
+        broker.produce(topic, sent, partition=int)
+        with opened_with(client, broker.address, topic, position) as source:
+            values, position, gaps = drain(source, 2)
+        assert (sorted(values), gaps) == (sent, [])
+
+
+def test_the_broker_may_die_and_come_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.confluent.REQUEST_SECONDS", 2.0)
+    with Broker(tmp_path) as own, ExitStack() as stack:
         topic = own.create_topic()
         own.produce(topic, [b"before"])
-        with opened(own.address, topic) as source:
+        sources = [stack.enter_context(opened_with(each, own.address, topic)) for each in CLIENTS]
+        for source in sources:
             assert drain(source, 1)[0] == [b"before"]
-            own.kill()
-            with pytest.raises(Unavailable):
-                eventually(lambda: source.read(()) is None, every=0)
-            own.start()
-            own.produce(topic, [b"after"])
+        own.kill()
+        for source in sources:
+            eventually(partial(refusal, source), every=0)
+        own.start()
+        own.produce(topic, [b"after"])
+        for source in sources:
             values, _, gaps = drain(source, 1)
-    assert (values, gaps) == ([b"after"], [])
+            assert (values, gaps) == ([b"after"], [])
 
 
-def test_a_broker_that_is_away_at_the_start_leaves_no_threads_behind(monkeypatch):
-    monkeypatch.setitem(kafka._TIMEOUTS, "bootstrap_timeout_ms", 100)
-    threads = set(threading.enumerate())
+def test_a_broker_that_is_away_at_the_start_leaves_no_threads_behind(opened, monkeypatch):
+    def threads():  # With those of librdkafka, where the system lists them.
+        return {*threading.enumerate(), *Path("/proc/self/task").glob("*")}
+
+    monkeypatch.setattr(settings, "CONNECT_SECONDS", 0.1)
+    before = threads()
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with opened(f"127.0.0.1:{deaf.getsockname()[1]}", "events") as source:
             for _ in range(3):
-                with pytest.raises(Unavailable, match="Unable to bootstrap"):
-                    source.read(())
-    eventually(lambda: set(threading.enumerate()) <= threads, seconds=3)
+                assert re.search("Unable to bootstrap|Timed out", refusal(source))
+    eventually(lambda: threads() <= before)
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
-def test_tls_and_sasl_with_the_password_in_a_file(broker, tmp_path, mechanism):
+def test_tls_and_sasl_with_the_password_in_a_file(opened, broker, tmp_path, mechanism):
     topic, secret = broker.create_topic(), tmp_path / "password"
     secret.write_text(f"{PASSWORD}\n")
     broker.produce(topic, [b"private"])
@@ -171,17 +227,27 @@ def test_tls_and_sasl_with_the_password_in_a_file(broker, tmp_path, mechanism):
         assert drain(source, 1)[0] == [b"private"]
 
 
-@pytest.mark.parametrize(("trusted", "cause"), [(True, "Authentication"), (False, "CERTIFICATE")])
-def test_a_refused_password_or_certificate_is_named(broker, monkeypatch, trusted, cause):
-    monkeypatch.setitem(kafka._TIMEOUTS, "bootstrap_timeout_ms", 3000)
+@pytest.mark.parametrize(("trusted", "cause"), [(True, "authentication"), (False, "certificate")])
+def test_a_refused_password_or_certificate_is_named(
+    opened, broker, monkeypatch, capfd, trusted, cause
+):
     login = {"USERNAME": USERNAME, "PASSWORD": "not-the-one"}
     login |= {"CA_FILE": broker.certificate} if trusted else {}
-    with (
-        opened(broker.secure_address, "events", **login) as source,
-        pytest.raises(Unavailable, match=cause) as refusal,
-    ):
-        source.read(())
-    assert "not-the-one" not in str(refusal.value)
+    for seconds in (0.7, 3, 10, 30):  # A slow machine may not get as far as the refusal.
+        monkeypatch.setattr(settings, "CONNECT_SECONDS", seconds)
+        with opened(broker.secure_address, "events", **login) as source:
+            said = refusal(source)
+        assert "not-the-one" not in said + capfd.readouterr().err
+        if cause in said.lower():
+            return
+    pytest.fail(said)
+
+
+def test_a_client_that_is_not_installed_is_named_with_its_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "monitor.sources.kafka.confluent", raising=False)
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[confluent\]"'):
+        opened_with("confluent-kafka", "127.0.0.1:1", "events")
 
 
 @pytest.mark.parametrize(
@@ -190,12 +256,13 @@ def test_a_refused_password_or_certificate_is_named(broker, monkeypatch, trusted
         ("kafka://me:hunter2@127.0.0.1:1", {}, "HOST:PORT"),
         ("127.0.0.1:1", {"PASSWORD": "hunter2"}, "USERNAME"),
         ("127.0.0.1:1", {"SECURITY_PROTOCOL": "tls"}, "one of"),
+        ("127.0.0.1:1", {"CLIENT": "franz"}, "kafka-python, confluent-kafka"),
         ("127.0.0.1:1", {"CA_FILE": "missing.pem"}, "CA_FILE"),
         ("127.0.0.1:1", {"CERT_FILE": "missing.pem"}, "CERT_FILE"),
         ("127.0.0.1:1", {"PASSWORD": "hunter2", "PASSWORD_FILE": "secret"}, "both set"),
     ],
 )
-def test_bad_settings_are_refused_before_connecting(servers, environment, advice):
-    with pytest.raises(InputError, match=advice) as refusal:
+def test_bad_settings_are_refused_before_connecting(opened, servers, environment, advice):
+    with pytest.raises(InputError, match=advice) as refused:
         opened(servers, "events", **environment)
-    assert "hunter2" not in str(refusal.value)
+    assert "hunter2" not in str(refused.value)
