@@ -55,7 +55,8 @@ def read_with(column: Column, meaning: Callable[[str], float]) -> Floats:
         return _floats(text.cast(pa.float64()))
     if len(text[:_SAMPLED].unique()) <= _FEW:  # As of truth values: no search can be quicker.
         encoded = text.dictionary_encode(null_encoding="encode")
-        return _mixed(encoded.dictionary, meaning).take(encoded.indices.to_numpy())
+        values: Floats = _mixed(encoded.dictionary, meaning).take(encoded.indices.to_numpy())
+        return values
     return _mixed(text, meaning)
 
 

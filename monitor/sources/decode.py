@@ -3,11 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 MAX_MESSAGE_BYTES = 4 << 20
 _SAMPLES = 4
@@ -37,7 +39,8 @@ class Decoder:
         # msgspec cannot match keys that JSON has to escape.
         self._escaped = any(char in '"\\' or char < " " for char in "".join(self.fields))
         self._shape = _Shape(() if self._escaped else self.fields)
-        self._decode = msgspec.json.Decoder(self._shape.type).decode
+        decoder = msgspec.json.Decoder(self._shape.type)
+        self._decode, self._decode_lines = decoder.decode, decoder.decode_lines
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
         rows, odd = self._rows(messages)
@@ -54,6 +57,22 @@ class Decoder:
         samples = map(_decode_leniently, messages[:_SAMPLES])
         keys = frozenset(key for found in samples if isinstance(found, dict) for key in found)
         return Decoded(columns, faults, keys)
+
+    def decode_lines(self, lines: bytes) -> Decoded:
+        """As `decode` of each line, but quicker. The last line has its end too.
+
+        >>> Decoder(["id"]).decode_lines(b'{"id":7}\\n{"id":8}{"id":9}\\n').faults
+        {1: 'not_json'}
+        """
+        data = np.frombuffer(lines, np.uint8)
+        ends = np.flatnonzero(data == ord("\n"))
+        # In JSON, "}" and "{" never meet. So no object spans these lines, and none is empty.
+        braced = (data[ends - 1] == ord("}")).all() and (data[ends[:-1] + 1] == ord("{")).all()
+        if braced and not self._escaped and len(lines) <= MAX_MESSAGE_BYTES:
+            with suppress(*_UNDECODABLE):
+                if len(rows := self._decode_lines(lines)) == len(ends):
+                    return Decoded(self._shape.columns(rows), {}, frozenset())
+        return self.decode(lines.split(b"\n")[:-1])
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], list[int]]:
         """A struct for each message, and the rows left blank since they did not fit one."""

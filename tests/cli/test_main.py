@@ -39,7 +39,7 @@ for command in {COMMANDS}:
     sys.argv = ["monitor", command, "--help"]
     with contextlib.suppress(SystemExit):
         main()
-sys.exit(str({{"numpy", "pyarrow", "duckdb", "kafka", "starlette"}} & set(sys.modules)))
+sys.exit(str({{"numpy", "pyarrow", "kafka", "starlette"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b"set()\n"
 

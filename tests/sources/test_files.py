@@ -8,6 +8,7 @@ import lzma
 import os
 import tempfile
 import threading
+import tracemalloc
 import zipfile
 from datetime import UTC, datetime
 
@@ -17,9 +18,10 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from monitor import Contract, InputError
+from monitor import Contract, Experiment, InputError
 from monitor.events.batch import Events
 from monitor.sources.files import Dialect, Log, opening, sorting
+from monitor.sources.files import parquet as parquet_reader
 
 CONTRACT = Contract.parse("""
 name = "files"
@@ -282,23 +284,70 @@ def test_a_pipe(read, tmp_path):
     writer.join()
 
 
-def test_files_are_merged_stably_beyond_memory_and_leave_nothing(tmp_path, monkeypatch):
-    rows, scratch = 600_000, tmp_path / "scratch"
-    scratch.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr(sorting, "MEMORY_BYTES", 80 << 20)
-    times = np.random.default_rng(0).integers(1, 50, (2, rows)).astype(float)
-    times[times == 7] = np.nan
+@pytest.mark.parametrize("most_merged", [2, 5, 64])
+@pytest.mark.parametrize(
+    "order", ["ties", "shuffled", "nearly sorted", "sorted", "reversed", "none"]
+)
+def test_files_are_merged_stably_beyond_memory(tmp_path, monkeypatch, order, most_merged):
+    monkeypatch.setattr(parquet_reader, "BATCH_ROWS", 150)
+    monkeypatch.setattr(sorting, "SORTED_BYTES", 20_000)
+    monkeypatch.setattr(sorting, "PAGE_BYTES", 5_000)
+    monkeypatch.setattr(sorting, "MOST_MERGED", most_merged)
+    rows, random = 2_000, np.random.default_rng(0)
+    rising = np.tile(np.arange(rows) // 3, (2, 1)).astype(float)
+    times = {
+        "ties": random.choice([1, 2, 3, np.nan], rising.shape),
+        "shuffled": random.permuted(rising, axis=1),
+        "nearly sorted": rising + random.integers(9, size=rising.shape) * (rising % 200 < 9),
+        "sorted": rising,
+        "reversed": -rising,
+        "none": rising * np.nan,
+    }[order]
     paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
-    for path, some in zip(paths, times, strict=True):
-        same = dict.fromkeys(["user_id", "arm", "error", "latency_ms"], np.ones(rows))
-        pq.write_table(pa.table({"ts": some, **same}), path)
+    for number, (path, some) in enumerate(zip(paths, times, strict=True)):
+        same = dict.fromkeys(["user_id", "arm", "error"], np.ones(rows))
+        own = np.arange(rows) + number * rows
+        ids = own.astype(str) if number else own
+        pq.write_table(pa.table({"ts": some, "event_id": ids, "latency_ms": own, **same}), path)
 
-    spilled, batches = False, []
-    for events in Log(CONTRACT, paths, Dialect()).events(lambda step, done: None, ""):
-        spilled |= any(scratch.glob("*/sort/*"))
-        batches.append(events.partition * rows + events.position - 1)
+    events, expected = read_paths(paths)[0], np.argsort(times.ravel(), kind="stable")
 
-    assert spilled
-    assert (np.concatenate(batches) == np.argsort(times.ravel(), kind="stable")).all()
-    assert not list(scratch.iterdir())
+    assert (events.partition * rows + events.position - 1 == expected).all()
+    assert (events.values["latency_ms"] == expected).all()
+    assert events.id_text.to_pylist() == list(map(str, expected))
+
+
+def test_sorting_holds_a_small_part_of_the_log_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sorting, "SORTED_BYTES", 1 << 20)
+    monkeypatch.setattr(sorting, "PAGE_BYTES", 1 << 16)
+    monkeypatch.setattr(sorting, "MOST_MERGED", 8)
+    reader, random = Experiment(CONTRACT), np.random.default_rng(0)
+    batches = (reader.read({"ts": random.random(4_000)}) for _ in range(100))
+    tracemalloc.start()
+    try:
+        size = sum(events.nbytes for events, _ in sorting.in_time_order(batches))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < size / 5
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_room_to_sort_is_said(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(InputError, match="set TMPDIR"):
+        read(CSV)
+
+
+@pytest.mark.parametrize("block", [240, 1 << 22])
+def test_each_json_line_is_decoded_alone_whatever_its_neighbours(read, monkeypatch, block):
+    monkeypatch.setattr(opening, "BLOCK_CHARACTERS", block)
+    event = '{{"user_id":{},"arm":"canary","error":0,"latency_ms":{}}}'.format
+    mixed = [event(1, "null"), event('"1"', 2), event(1.0, 2.5), event(1, '"3"'), event(1, "true")]
+    # As many objects as lines, but two share a line and one takes two.
+    joined = [event(2, 5) + event(3, 5), '{"user_id":4,"more":', "{}}"]
+    for lines, broken in ((mixed, 0), (mixed + joined, 3), (mixed + joined[:1], 1)):
+        events, log = read("\n".join(lines), "log.jsonl")
+        assert events.values["latency_ms"][1:].tolist() == [2, 2.5, 3, 1]
+        assert (len(set(events.user)), log.broken.total()) == (1, broken)

@@ -3,43 +3,66 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
 
 from monitor.errors import InputError
-from monitor.events.columns import as_arrow
+from monitor.events.columns import Column, as_arrow
 from monitor.sources.decode import Decoder
 from monitor.sources.files.opening import blocks
 from monitor.sources.files.rows import Broken, Rows
 
 _LINES_SAMPLED = 5
+_PARTS = 8  # Of a block. A part's objects stay in the processor's cache, which halves their cost.
 _DETAILS = {"not_json": "it is not one JSON object", "too_large": "it is too long"}
 
 
 def read_json_lines(text: TextIO, fields: Sequence[str]) -> Iterator[Rows]:
-    decoder, first = Decoder(fields), 1
-    for block in blocks(text):
-        if first == 1:
-            block = block.removeprefix("\ufeff")
-            _check_start(block[:200].lstrip())
-        lines = block.encode(errors="surrogateescape").split(b"\n")[:-1]
-        decoded, seen = decoder.decode(lines), sample_fields(lines[:_LINES_SAMPLED])
-        columns = {field: as_arrow(values) for field, values in decoded.columns.items()}
-        columns = {f: c for f, c in columns.items() if c.null_count < len(c) or f in seen}
-        positions = np.arange(first, first + len(lines))
-        if decoded.faults:
-            whole = np.ones(len(lines), np.bool_)
-            whole[list(decoded.faults)] = False
+    decoder, parts, first = Decoder(fields), _parts(text), 1
+    for part in parts:
+        seen = sample_fields(part.split(b"\n", _LINES_SAMPLED)[:_LINES_SAMPLED])
+        found: dict[str, list[Column]] = {field: [] for field in fields}
+        faults: dict[int, str] = {}
+        size = 0
+        for decoded in map(decoder.decode_lines, chain([part], islice(parts, _PARTS - 1))):
+            faults |= {size + row: fault for row, fault in decoded.faults.items()}
+            for field, values in decoded.columns.items():
+                found[field].append(as_arrow(values))
+            size += len(values)
+        columns = {field: _joined(pieces) for field, pieces in found.items()}
+        columns = {f: c for f, c in columns.items() if c.null_count < size or f in seen}
+        positions = np.arange(first, first + size)
+        if faults:
+            whole = np.ones(size, np.bool_)
+            whole[list(faults)] = False
             columns = {field: column.filter(whole) for field, column in columns.items()}
             positions = positions[whole]
         broken = [
             Broken(fault, first + row, _DETAILS[fault])
-            for row, fault in decoded.faults.items()
+            for row, fault in faults.items()
             if fault != "empty"
         ]
         yield Rows(columns, positions, seen, broken, sparse=True)
-        first += len(lines)
+        first += size
+
+
+def _parts(text: TextIO) -> Iterator[bytes]:
+    for number, part in enumerate(blocks(text, _PARTS)):
+        if not number:
+            part = part.removeprefix("\ufeff")
+            _check_start(part[:200].lstrip())
+        yield part.encode(errors="surrogateescape")
+
+
+def _joined(pieces: Sequence[Column]) -> Column:
+    kinds = {piece.type for piece in pieces} - {pa.null()} or {pa.null()}
+    if len(kinds) > 1:
+        return as_arrow([value for piece in pieces for value in piece.to_pylist()])
+    kind = kinds.pop()
+    return pa.concat_arrays([piece if piece.type == kind else piece.cast(kind) for piece in pieces])
 
 
 def _check_start(start: str) -> None:

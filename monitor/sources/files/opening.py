@@ -45,9 +45,12 @@ def opened(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], float]]
         raise InputError(f"{path}: {cause}") from None
 
 
-def blocks(text: TextIO) -> Iterator[str]:
-    """Some megabytes of whole lines at a time, each line with its end."""
-    while block := text.read(BLOCK_CHARACTERS):
+def blocks(text: TextIO, parts: int = 1) -> Iterator[str]:
+    """Some megabytes of whole lines at a time, or one of so many `parts` of that.
+
+    Each line has its end.
+    """
+    while block := text.read(BLOCK_CHARACTERS // parts):
         yield block if block.endswith("\n") else block + (line(text) or "\n")
 
 

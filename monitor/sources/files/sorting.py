@@ -1,110 +1,144 @@
-"""Checked events in time order, however many there are. Ties keep their order; no time is last."""
+"""Checked events in time order, however many there are. Ties keep their order; no time is last.
 
+A merge sort on disk: memory holds the events being sorted, or a few pages of each sorted stretch.
+"""
+
+import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from monitor.arrays import Floats
 from monitor.errors import InputError
 from monitor.events.batch import Events
 
-BATCH_ROWS = 1 << 16
-MEMORY_BYTES = 512 << 20  # Past this, DuckDB sorts on disk.
+SORTED_BYTES = 32 << 20  # Of events that are sorted at once, in twice as much memory.
+PAGE_BYTES = 512 << 10
+MOST_MERGED = 64  # Stretches at once. More of them take further passes.
+
+
+class _Page(NamedTuple):
+    earliest: float
+    offset: int
+
+
+_Stretch = list[_Page]  # Events in time order.
 
 
 def in_time_order(batches: Iterable[Events]) -> Iterator[tuple[Events, float]]:
     """Set all of `batches` aside on disk, then yield them sorted, each with the fraction done."""
     try:
-        with tempfile.TemporaryDirectory(prefix="monitor-") as folder:
-            spool = Path(folder, "events.arrow")
-            shape, total, ordered = _spool(batches, spool)
-            if shape is None:
-                return
+        with ExitStack() as files:
+            spool = _Spool(files.enter_context(tempfile.TemporaryFile()))
+            spool.write(_sorted_in_parts(filter(len, batches)))
+            while len(spool.stretches) > MOST_MERGED:
+                shorter, spool = spool, _Spool(files.enter_context(tempfile.TemporaryFile()))
+                for first in range(0, len(shorter.stretches), MOST_MERGED):
+                    spool.write(shorter.merge(shorter.stretches[first : first + MOST_MERGED]))
+                shorter.file.close()
             done = 0
-            with pa.OSFile(str(spool)) as file, pa.ipc.open_stream(file) as stored:
-                for batch in stored if ordered else _sort(stored, folder):
-                    done += len(batch)
-                    yield _from_arrow(batch, shape), done / total
+            for events in spool.merge(spool.stretches):
+                done += len(events)
+                yield events, done / spool.events
     except OSError as error:
-        raise _no_room(error) from None
+        raise InputError(
+            f"could not sort the log in {tempfile.gettempdir()} ({error}): set TMPDIR to a folder"
+            " with more room"
+        ) from None
 
 
-def _spool(batches: Iterable[Events], path: Path) -> tuple[Events | None, int, bool]:
-    """Write the events. Give an empty batch like them, their number, and if they were in order."""
-    shape, writer, total, ordered, latest = None, None, 0, True, -np.inf
-    with pa.OSFile(str(path), "wb") as file:
-        for events in filter(len, batches):
-            batch = _to_arrow(events, np.arange(total, total + len(events)))
-            if writer is None:
-                shape, writer = events[:0], pa.ipc.new_stream(file, batch.schema)
-            writer.write_batch(batch)
-            times = np.append(latest, np.where(np.isnan(events.time), np.inf, events.time))
-            ordered, latest = ordered and bool((times[1:] >= times[:-1]).all()), times[-1]
-            total += len(events)
-        if writer is not None:
-            writer.close()
-    return shape, total, ordered
+class _Spool:
+    """Pickled pages, in a file that has no name: nobody else opens it, and a kill leaves none."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.events = file, 0
+        self.stretches: list[_Stretch] = []
+
+    def write(self, batches: Iterable[Events]) -> None:
+        """Each batch is sorted. One that begins before the last has ended opens a stretch."""
+        latest = np.inf
+        for events in batches:
+            times, rows = _times(events), _page_rows(events)
+            if not self.stretches or times[0] < latest:
+                self.stretches.append([])
+            for start in range(0, len(events), rows):
+                self.stretches[-1].append(_Page(float(times[start]), self.file.tell()))
+                pickle.dump(events[start : start + rows].mapped(_compact), self.file, protocol=5)
+            latest = times[-1]
+            self.events += len(events)
+
+    def merge(self, stretches: Sequence[_Stretch]) -> Iterator[Events]:
+        """Read pages by their earliest times. What precedes the next unread page is complete."""
+        pages = sorted(
+            (page.earliest, number, page.offset)
+            for number, stretch in enumerate(stretches)
+            for page in stretch
+        )
+        held: list[list[Events]] = [[] for _ in stretches]
+        step = max(len(stretches) // 2, 8)
+        for first in range(0, len(pages), step):
+            for _, number, offset in pages[first : first + step]:
+                self.file.seek(offset)
+                held[number].append(pickle.load(self.file))
+            end, last, _ = pages[first + step] if first + step < len(pages) else (np.inf, np.inf, 0)
+            ready: list[Events] = []
+            for number, own in enumerate(held):
+                if own:  # Only its latest page can reach past the end.
+                    cut = _times(own[-1]).searchsorted(end, "right" if number <= last else "left")
+                    ready += [*own[:-1], own[-1][:cut]]
+                    own[:] = filter(len, [own[-1][cut:]])
+            if ready := list(filter(len, ready)):
+                yield _sorted(Events.concat(ready))
 
 
-def _sort(stored: pa.RecordBatchReader, folder: str) -> Iterator[pa.RecordBatch]:
-    import duckdb  # Slow to import, and most logs are in order.
-
-    settings: dict[str, Any] = {
-        "memory_limit": f"{MEMORY_BYTES}B",
-        "threads": 2,  # Each needs memory of its own.
-        "temp_directory": str(Path(folder, "sort")),
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-    }
-    try:
-        with duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            database.register("events", stored)
-            query = database.sql("SELECT * FROM events ORDER BY sort_time, sort_row")
-            yield from query.to_arrow_reader(BATCH_ROWS)
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise _no_room(error) from None
-    except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
+def _sorted_in_parts(batches: Iterable[Events]) -> Iterator[Events]:
+    """Sorted batches. Those that come in order pass straight through."""
+    held: list[Events] = []
+    size, latest = 0, -np.inf
+    for events in batches:
+        times = _times(events)
+        if not held and times[0] >= latest and _rising(times):
+            latest = times[-1]
+            yield events
+            continue
+        held.append(events)
+        if (size := size + events.nbytes) >= SORTED_BYTES:
+            size, latest = 0, max(_times(each).max() for each in held)
+            yield from _drain(held)
+    if held:
+        yield from _drain(held)
 
 
-def _no_room(error: Exception) -> InputError:
-    return InputError(
-        f"could not sort the log in {tempfile.gettempdir()} ({error}): set TMPDIR to a folder with"
-        " more room"
-    )
+def _drain(held: list[Events]) -> Iterator[Events]:
+    events = Events.concat(held)
+    held.clear()
+    order, rows = _times(events).argsort(kind="stable"), _page_rows(events)
+    for start in range(0, len(events), rows):
+        yield events[order[start : start + rows]]
 
 
-def _to_arrow(events: Events, rows: Any) -> pa.RecordBatch:
-    """Columns are numbered, so that no name from a contract reaches SQL."""
-    columns: list[Any] = []
-    _each_column(events, columns.append)
-    numbered = {
-        f"c{number}": column if isinstance(column, np.ndarray) else column.cast(pa.string())
-        for number, column in enumerate(columns)
-        if column is not events.time
-    }
-    return pa.record_batch(numbered | {"sort_time": events.time, "sort_row": rows})
+def _sorted(events: Events) -> Events:
+    times = _times(events)
+    return events if _rising(times) else events[times.argsort(kind="stable")]
 
 
-def _from_arrow(batch: pa.RecordBatch, shape: Events) -> Events:
-    stored = iter(batch.columns)
-
-    def restored(like: Any) -> Any:
-        column = batch["sort_time"] if like is shape.time else next(stored)
-        return column.to_numpy(zero_copy_only=False) if isinstance(like, np.ndarray) else column
-
-    return _each_column(shape, restored)
+def _times(events: Events) -> Floats:
+    times: Floats = np.fmin(events.time, np.inf)  # NaN becomes infinity.
+    return times
 
 
-def _each_column(events: Events, change: Callable[[Any], Any]) -> Events:
-    def changed(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {name: change(column) for name, column in part.items()}
-        return None if part is None else change(part)
+def _rising(times: Floats) -> bool:
+    return bool((times[1:] >= times[:-1]).all())
 
-    return replace(events, **{f.name: changed(getattr(events, f.name)) for f in fields(events)})
+
+def _page_rows(events: Events) -> int:
+    return len(events) * PAGE_BYTES // events.nbytes + 1
+
+
+def _compact(column: object) -> object:
+    """A slice of an Arrow column would be pickled with all the rest of it."""
+    return column if isinstance(column, np.ndarray) else pa.concat_arrays([column])
