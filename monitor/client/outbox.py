@@ -18,6 +18,9 @@ _OVERHEAD_BYTES = 130  # Python's own, for a tuple and two strings of bytes.
 _BATCH = 2_000
 _LINGER_SECONDS = 0.02
 _RETRY_SECONDS = 1
+# An idempotent producer that loses its broker can ask for a new id without end, and meanwhile
+# expires nothing. Repeats do no harm here, so it is not worth that.
+_DEFAULTS = {"max_block_ms": 5_000, "metrics_enabled": False, "enable_idempotence": False}
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -42,7 +45,7 @@ class Outbox:
         if unknown := sorted(settings.keys() - KafkaProducer.DEFAULT_CONFIG.keys()):
             raise ValueError(f"not settings of kafka-python's producer: {', '.join(unknown)}")
         self._topic, self._max_bytes = topic, max_bytes
-        self._settings = {"max_block_ms": 5_000, "metrics_enabled": False, **settings}
+        self._settings = {**_DEFAULTS, **settings}
         self._producer: _Producer | None = None
         self._messages: deque[Message] = deque()
         self._bytes = 0
@@ -95,9 +98,7 @@ class Outbox:
             try:
                 self._send(batch)
                 failing = False
-            except (
-                Exception
-            ) as error:  # Whatever it was, the application must not lose this thread.
+            except Exception as error:  # Whatever it was, this thread must go on.
                 if not failing:
                     log.warning(
                         "Cannot send outcomes to %s, and will retry: %r", self._topic, error
@@ -123,7 +124,7 @@ class Outbox:
                 receipts.append(producer.send(self._topic, value, key))
             except MessageSizeTooLargeError:
                 refused += 1
-        producer.flush()
+        producer.flush(producer.config["delivery_timeout_ms"] / 1000 + _RETRY_SECONDS)
         for error in (receipt.exception for receipt in receipts if receipt.failed()):
             if not isinstance(error, BrokerResponseError) or error.retriable:
                 raise error
