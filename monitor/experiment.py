@@ -15,11 +15,12 @@ from monitor.errors import InputError
 from monitor.events.batch import Events
 from monitor.events.columns import Columns
 from monitor.events.read import read_events
+from monitor.state import shards
+from monitor.state.merger import Merger
 from monitor.state.run import RunState
 from monitor.state.table import STRIPES, Changes, Shelf
 
 STATE_VERSION = 1
-_FIELDS_NAMED, _LONGEST_FIELD = 50, 80
 
 
 class Experiment:
@@ -98,9 +99,7 @@ class Experiment:
 
     def saw_fields(self, names: Iterable[str]) -> None:
         """Note fields that events have, to be named when the contract's are not among them."""
-        seen = self._state.facts["fields"]
-        if len(seen) < _FIELDS_NAMED:
-            seen[:] = sorted({*seen, *(name[:_LONGEST_FIELD] for name in names)})[:_FIELDS_NAMED]
+        self._state.saw_fields(names)
 
     def forewarn(self, events: Events) -> bool:
         """Show all events that wait behind a lagging partition. Counts none of them.
@@ -127,14 +126,34 @@ class Experiment:
 
     def stop(self, message: str) -> None:
         """Stop by hand. Like any stop it is final, and an earlier one stands."""
-        self._state.refresh()
-        now = moment(self._state, Situation.of(self._state, None, self._ruling.promoted))
+        state = self._current()
+        now = moment(state, Situation.of(state, None, self._ruling.promoted))
         self._ruling.stop(Reason(code="manual", message=message), now)
 
     def look(self) -> Report:
         """The verdict on all events so far. It uses event time only."""
-        self._state.refresh()
-        return look(self._state, self._ruling, self.run, self._facts["contract"])
+        return look(self._current(), self._ruling, self.run, self._facts["contract"])
+
+    def summarise(self, norms: bytes) -> bytes:
+        """As one shard of a run: what its users add to the whole, under the decider's `norms`."""
+        return shards.encode(shards.export(self._state, shards.decode_norms(norms)))
+
+    @property
+    def norms(self) -> bytes:
+        """As the decider of shards: what they must agree on for their summaries to add."""
+        return shards.encode(self._merger.norms)
+
+    def merge(self, summaries: Sequence[bytes]) -> bool:
+        """As the decider: from now on look at these summaries, one of each shard.
+
+        False if they show that the `norms` have moved. Looks then stay with the last merge, and
+        the shards must summarise again.
+        """
+        return self._merger.merge(summaries)
+
+    def forewarn_of(self, summaries: Sequence[bytes]) -> bool:
+        """As `forewarn`, for the summaries of only some shards."""
+        return self._merger.forewarn(summaries)
 
     def changes(self, everything: bool = False, *, stripes: range = range(0)) -> Changes:
         """The state that changed since the last call, and these of its `STRIPES`, as copies.
@@ -148,6 +167,10 @@ class Experiment:
         """The bytes of state that changed since the last call of `changes`, and of all of it."""
         self._state.flush()
         return self._shelf.weigh()
+
+    def _current(self) -> RunState:
+        self._state.refresh()
+        return self._merger.merged or self._state
 
     def _open(self, contract: Contract, run: Run, shelf: Shelf, merged: bool) -> None:
         self.contract, self.run, self._shelf = contract, run, shelf
@@ -165,4 +188,15 @@ class Experiment:
                 " data has been seen: restore that contract, or begin anew under another name"
             )
         self._state = RunState(shelf, contract, run, merged=self._facts["merged"])
+        self._merger = Merger(shelf, self._state, run)
         self._ruling = Ruling(shelf.facts("ruling"))
+
+
+def check_shardable(contract: Contract) -> None:
+    if contract.sources or any(
+        metric.joined or metric.delay for metric in contract.metrics.values()
+    ):
+        raise InputError(
+            f"{contract.name} has outcomes that come later (sources, a window or a delay), and"
+            " workers cannot join those: run it in one process"
+        )

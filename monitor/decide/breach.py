@@ -5,7 +5,7 @@ from monitor.contract.values import Duration
 from monitor.decide import proof, words
 from monitor.decide.report import Reason
 from monitor.decide.views import Views
-from monitor.state.stage import MEMORIES
+from monitor.state.fading import MEMORIES
 from monitor.state.weightings import DECLARED, PER_REQUEST
 from monitor.stats.boundary import HARM, recent_z
 from monitor.stats.comparison import Comparison, Level

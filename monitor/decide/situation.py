@@ -7,7 +7,7 @@ from monitor.arrays import CANARY, CONTROL
 from monitor.contract import Contract
 from monitor.state.run import RunState
 from monitor.state.stage import Stage
-from monitor.state.totals import WHOLE
+from monitor.state.terms import WHOLE
 from monitor.state.weightings import DECLARED
 from monitor.stats.summary import ONE
 

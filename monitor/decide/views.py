@@ -6,10 +6,10 @@ import numpy as np
 
 from monitor.arrays import CANARY, CONTROL
 from monitor.state.cohort import Cohort
-from monitor.state.histograms import CAPPED, PLAIN, UPSET
+from monitor.state.fading import MEMORIES
 from monitor.state.hosts import Hosts
-from monitor.state.stage import MEMORIES, Stage
-from monitor.state.totals import CALM, RECENT, WHOLE
+from monitor.state.stage import Stage
+from monitor.state.terms import CALM, RECENT, WHOLE
 from monitor.state.weightings import DECLARED, PER_REQUEST
 from monitor.stats import hosts as host_stats
 from monitor.stats.bounded import compare_bounded
@@ -46,7 +46,7 @@ class Views:
         self._cohort, self._hosts, self._totals = cohort, hosts, cohort.totals[key]
         self._quantiles, self._firsts = cohort.quantiles.get(key), cohort.firsts.get(key)
         self.metric, self.plan = self._totals.metric, self._totals.plan
-        self._known: dict[tuple[str, int], Comparison] = {}
+        self._known: dict[tuple[float, int], Comparison] = {}
 
     @cached_property
     def family(self) -> Family:
@@ -79,7 +79,7 @@ class Views:
         Adjusting makes the canary's users like the control's, which is right only for a difference.
         """
         if self._totals.history:
-            return self._of_means(*self._summaries(stage.name if stage else WHOLE, view), raw=True)
+            return self._of_means(*self._summaries(stage.share if stage else WHOLE, view), raw=True)
         return self._view(stage, view)
 
     def own_recents(self, stage: Stage) -> list[Comparison]:
@@ -96,7 +96,7 @@ class Views:
         return control, canary
 
     def users_with_values(self, arm: int, stage: Stage | None = None) -> float:
-        return self._totals.summary(arm, stage.name if stage else WHOLE, DECLARED).products[ONE][
+        return self._totals.summary(arm, stage.share if stage else WHOLE, DECLARED).products[ONE][
             ONE
         ]
 
@@ -115,7 +115,7 @@ class Views:
         if not self.plan.sharpened:
             return DECLARED
         noises = []
-        for view in range(self._totals.whole_views):
+        for view in range(self.plan.whole_views(bool(self._totals.history))):
             summaries = self._summaries(WHOLE, view)
             control, canary = (
                 summaries[0].moments(history_slope(summaries[0])),
@@ -135,14 +135,14 @@ class Views:
         """Events weighed by their age. For a quantile this compares scores: see `Quantiles`."""
         if stage is None or not self.plan.recent or not stage.compared:
             return NOTHING
-        if (stage.name, RECENT + memory) not in self._known:
-            control, canary = self._summaries(stage.name, RECENT + memory)
+        if (stage.share, RECENT + memory) not in self._known:
+            control, canary = self._summaries(stage.share, RECENT + memory)
             # Were one arm's events much older than the other's, periods would be compared.
             weights = canary.weight, control.weight * stage.weight(CONTROL)
             timely = _UNEVEN * min(weights) > max(weights)
             found = self._of_means(control, canary) if timely else NOTHING
-            self._known[stage.name, RECENT + memory] = found
-        return self._known[stage.name, RECENT + memory]
+            self._known[stage.share, RECENT + memory] = found
+        return self._known[stage.share, RECENT + memory]
 
     def recents(self, stage: Stage | None) -> list[Comparison]:
         return [self.recent(stage, memory) for memory in range(len(MEMORIES))]
@@ -151,7 +151,7 @@ class Views:
         """Estimates only, for the users with the most events in the judged stage."""
         if self.stage is None or not self.plan.recent or not self.plan.sticky:
             return NOTHING
-        arms = [self._totals.activity(arm, self.stage.name) for arm in ARMS]
+        arms = [self._totals.activity(arm, self.stage.share) for arm in ARMS]
         users = arms[CONTROL][0][ONE] + arms[CANARY][0][ONE]
         at_least = np.cumsum(users[::-1])[::-1]
         cut = int(np.count_nonzero(at_least >= _BUSIEST * at_least[0] - 1e-6)) - 1
@@ -162,7 +162,7 @@ class Views:
             return NOTHING
         control, canary = (pivot + s[X] / s[N] for s, (_, pivot) in zip(sums, arms, strict=True))
         if min(map(len, sums)) > H:
-            slope = history_slope(self._summaries(self.stage.name, CALM)[0])
+            slope = history_slope(self._summaries(self.stage.share, CALM)[0])
             lift = slope * (sums[CANARY][H] / sums[CANARY][N] - sums[CONTROL][H] / sums[CONTROL][N])
             canary = adjust(self.family, control, canary, lift)[0]
         return Comparison(Unknown(control), Unknown(canary))
@@ -185,11 +185,11 @@ class Views:
         relative = not self._quantiles and self.family is not Family.SIGNED
         return host_stats.arm_variances(control, canary, relative)
 
-    def _summaries(self, scope: str, view: int) -> list[Summary]:
+    def _summaries(self, scope: float, view: int) -> list[Summary]:
         return [self._totals.summary(arm, scope, view) for arm in ARMS]
 
     def _view(self, stage: Stage | None, view: int) -> Comparison:
-        scope = stage.name if stage else WHOLE
+        scope = stage.share if stage else WHOLE
         if (scope, view) not in self._known:
             if self._firsts:
                 found = self._exact(stage or self.stage)
@@ -203,7 +203,7 @@ class Views:
     def _exact(self, stage: Stage | None) -> Comparison:
         if not (stage and self._firsts):
             return NOTHING
-        control, canary = self._firsts.histograms[stage.name]
+        control, canary = self._firsts.histograms[stage.share]
         return compare_bounded(control, canary, self._firsts.bounds)
 
     def _of_means(self, control: Summary, canary: Summary, *, raw: bool = False) -> Comparison:
@@ -219,14 +219,12 @@ class Views:
 
     def _of_quantiles(self, stage: Stage | None, view: int) -> Comparison:
         assert self._quantiles
-        quantile, layer = self._quantiles.quantile, PLAIN if view == PER_REQUEST else CAPPED
+        quantile = self._quantiles.quantile
         distributions, tails = [], []
         for arm, summary in zip(
-            ARMS, self._summaries(stage.name if stage else WHOLE, view), strict=True
+            ARMS, self._summaries(stage.share if stage else WHOLE, view), strict=True
         ):
-            blend = [(s, layer, s.weight(arm)) for s in self._cohort.stages if s.compared]
-            if stage:
-                blend = [(stage, layer, 1.0), *([(stage, UPSET, -1.0)] if view == CALM else [])]
+            blend = self._quantiles.blend(arm, stage, per_request=view == PER_REQUEST)
             users = summary.moments().users
             distribution = self._quantiles.distribution(arm, blend) if users else None
             distributions.append(distribution)

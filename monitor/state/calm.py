@@ -5,9 +5,10 @@ safety therefore leaves such windows out, and those on either side of them.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.arrays import CONTROL, Floats, Mask, Rows, scramble
 from monitor.state.index import Index, distinct
@@ -17,6 +18,7 @@ from monitor.state.visits import Readings, Visits
 WINDOW = 300.0
 _LOOKBACK = 288  # Windows: a day of them.
 _JOURNAL = 1 << 18  # So many of the latest events follow when their window's judgement changes.
+_PARTS = ("count", "sum", "squares")
 
 
 class Correction(NamedTuple):
@@ -36,23 +38,27 @@ class Calm:
         self._windows = shelf.table("windows", window=np.int64)
         self._journal = shelf.table("journal", row=np.uint32, share=np.float64, window=np.uint32)
         for stored, readings in metrics.values():
-            for part in ("count", "sum", "squares"):
+            for part in _PARTS:
                 self._windows.declare(f"{stored}/{part}", np.float64)
             self._windows.declare(f"{stored}/upset", np.bool_)
             for reading in range(readings):
                 self._journal.declare(f"{stored}/{reading}", np.float64)
         self._index = Index(self._windows)
-        self._facts = shelf.facts("journal", written=0)
+        self._facts = shelf.facts("journal", written=0, adopted=False)
         self._order = np.argsort(self._windows["window"][: self._windows.size])
 
     def calm_at(self, metric: str, time: float) -> bool:
         if metric not in self._metrics or not np.isfinite(time):
             return True
-        table, now = self._windows, time // WINDOW
-        upset = table["window"][: table.size][
-            table[f"{self._metrics[metric][0]}/upset"][: table.size]
-        ]
-        return now not in upset
+        return time // WINDOW not in self.upset(metric)
+
+    def upset(self, metric: str) -> list[int]:
+        """The numbers of the windows that are not calm."""
+        if metric not in self._metrics:
+            return []
+        table = self._windows
+        upset = table[f"{self._metrics[metric][0]}/upset"][: table.size]
+        return sorted(table["window"][: table.size][upset].tolist())
 
     def add(self, visits: Visits) -> list[Correction]:
         """Count visits, history included, and say what the calm views must leave out."""
@@ -69,10 +75,11 @@ class Calm:
             values = visits.readings[metric][0]
             counted = np.flatnonzero(control & np.isfinite(values))
             at, values = windows.take(counted), values.take(counted)
-            for part, amounts in (("count", 1.0), ("sum", values), ("squares", values * values)):
-                np.add.at(self._windows[f"{stored}/{part}"], at, amounts)
+            for part, amounts in zip(_PARTS, (None, values, values * values), strict=True):
+                sums = np.bincount(at - touched[0], amounts)
+                self._windows[f"{stored}/{part}"][touched[0] : touched[0] + len(sums)] += sums
             upset = self._windows[f"{stored}/upset"]
-            if len(changed := self._judge(stored, touched)):
+            if not self._facts["adopted"] and len(changed := self._judge(stored, touched)):
                 corrections += self._revise(metric, changed, upset)
             if upset.take(touched).any():
                 picked = visits.where(compared & upset.take(windows))
@@ -81,6 +88,32 @@ class Calm:
                 )
         self._write(visits.where(compared), windows[compared])
         return corrections
+
+    def adopt(self, metric: str, upset: list[int]) -> list[Correction]:
+        """Take the judgement that was made on all shards' windows, and from now on make none."""
+        if metric not in self._metrics:
+            return []
+        self._facts["adopted"], table = True, self._windows
+        flags = table[f"{self._metrics[metric][0]}/upset"]
+        changed = np.flatnonzero(
+            np.isin(table["window"][: table.size], upset) != flags[: table.size]
+        )
+        flags[changed] ^= True
+        table.mark(changed)
+        return list(self._revise(metric, changed, flags)) if len(changed) else []
+
+    def export(self) -> dict[str, NDArray[Any]]:
+        columns = [f"{stored}/{part}" for stored, _ in self._metrics.values() for part in _PARTS]
+        return {name: self._windows[name][: self._windows.size] for name in ("window", *columns)}
+
+    def absorb(self, shards: list[dict[str, NDArray[Any]]]) -> None:
+        for shard in shards:
+            if len(shard["window"]):
+                rows = self._find(shard["window"])
+                for name in shard.keys() - {"window"}:
+                    self._windows[name][rows] += shard[name]
+        for stored, _ in self._metrics.values() if self._windows.size else ():
+            self._judge(stored, self._order)
 
     def _find(self, numbers: Rows) -> Rows:
         starts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1))  # Runs are long.
@@ -130,14 +163,22 @@ class Calm:
     def _write(self, visits: Visits, windows: Rows) -> None:
         journal, written = self._journal, self._facts["written"]
         self._facts["written"] += len(visits)
-        at = np.arange(written, written + len(visits)) & (_JOURNAL - 1)
-        journal.reserve(min(written + len(visits), _JOURNAL))
-        journal.mark(at)
-        journal["row"][at], journal["share"][at] = visits.row, visits.share
-        journal["window"][at] = windows
+        columns: dict[str, NDArray[Any]] = {
+            "row": visits.row,
+            "share": visits.share,
+            "window": windows,
+        }
         for metric, (stored, _) in self._metrics.items():
-            for reading, values in enumerate(visits.readings[metric]):
-                journal[f"{stored}/{reading}"][at] = values
+            columns |= {f"{stored}/{n}": part for n, part in enumerate(visits.readings[metric])}
+        journal.reserve(min(written + len(visits), _JOURNAL))
+        done = 0
+        while done < len(visits):
+            start = (written + done) % _JOURNAL
+            count = min(len(visits) - done, _JOURNAL - start)
+            journal.mark(np.arange(start, start + count))
+            for name, values in columns.items():
+                journal[name][start : start + count] = values[done : done + count]
+            done += count
 
 
 def _weighted_median(levels: Floats, counts: Floats) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from monitor.arrays import Floats
+from monitor.state.exports import ClockExport
 
 _WITNESSES = 16  # An extreme time is believed once so many events lie near it or beyond.
 _NEAR = 300.0
@@ -17,22 +18,24 @@ class Clock:
 
     def __init__(self, facts: dict[str, Any]) -> None:
         self._facts = facts
-
-    @property
-    def start(self) -> float:
-        """Infinite with no times."""
-        return -_believed(self._facts.get("earliest", []))
-
-    @property
-    def end(self) -> float:
-        """Minus infinity with no times."""
-        return _believed(self._facts.get("latest", []))
+        self.start = np.inf  # With no times, they stay infinite.
+        self.end = -np.inf
+        self.absorb(ClockExport([], []))
 
     def add(self, times: Floats) -> None:
-        times = np.sort(times)
         times = times[np.abs(times) > 0]  # Not NaN, nor the epoch itself: that is a default.
-        for key, extremes in (("earliest", -times[:_WITNESSES]), ("latest", times[-_WITNESSES:])):
-            self._facts[key] = sorted(self._facts.get(key, []) + extremes.tolist())[-_WITNESSES:]
+        if (times[1:] < times[:-1]).any():
+            times.sort()
+        self.absorb(ClockExport((-times[:_WITNESSES]).tolist(), times[-_WITNESSES:].tolist()))
+
+    def export(self) -> ClockExport:
+        return ClockExport(self._facts["earliest"], self._facts["latest"])
+
+    def absorb(self, more: ClockExport) -> None:
+        facts = self._facts
+        for key, extremes in (("earliest", more.earliest), ("latest", more.latest)):
+            facts[key] = sorted(facts.get(key, []) + extremes)[-_WITNESSES:]
+        self.start, self.end = -_believed(facts["earliest"]), _believed(facts["latest"])
 
 
 def _believed(greatest: list[float]) -> float:

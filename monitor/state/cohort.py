@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Floats, Rows
+from monitor.arrays import CANARY, CONTROL, Rows
 from monitor.contract import Contract
 from monitor.state.calm import Calm, Correction
+from monitor.state.cells import Seats
 from monitor.state.firsts import Firsts
 from monitor.state.index import Index, distinct
 from monitor.state.quantiles import Quantiles
 from monitor.state.stage import Stage
 from monitor.state.table import Shelf
-from monitor.state.totals import Seats, Side, Totals
+from monitor.state.terms import Side
+from monitor.state.totals import Totals
 from monitor.state.visits import Visits
 from monitor.state.weightings import Weightings
 
@@ -31,7 +33,6 @@ def stored_names(contract: Contract) -> dict[str, str]:
 class Cohort:
     def __init__(self, shelf: Shelf, name: str, contract: Contract, *, sliced: bool) -> None:
         self._shelf, self._name = shelf, name
-        self._last_share = contract.rollout.last_share
         self._facts = shelf.facts(name, shares=[], events=0)
         self.users = Index(shelf.table(f"{name}/users"))
         self.stages: list[Stage] = []
@@ -88,7 +89,7 @@ class Cohort:
             self._facts["events"] = due if redraw else seen + len(live)
             if redraw:
                 for quantiles in self.quantiles.values():
-                    quantiles.redraw(self.stages)
+                    quantiles.redraw()
             visits = visits[cut:]
 
     @contextmanager
@@ -98,6 +99,12 @@ class Cohort:
         self._account(rows, -1, stages, ledgers, census=False)
         yield
         self._account(rows, 1, stages, ledgers, census=False)
+
+    def correct(self, corrections: list[Correction]) -> None:
+        """Change what the calm views leave out."""
+        if corrections:
+            self.refresh()
+            self._change({}, corrections)
 
     def refresh(self) -> None:
         """Make the summaries fit to be read."""
@@ -112,7 +119,9 @@ class Cohort:
             self._rebuild(due, census=False)
 
     def _open(self, share: float) -> Stage:
-        self.stages.append(Stage(self._shelf, f"{self._name}/stage{len(self.stages)}", share))
+        name = f"{self._name}/stage{len(self.stages)}"
+        recent = any(totals.plan.recent for totals in self.totals.values())
+        self.stages.append(Stage(self._shelf, name, share, recent=recent))
         return self.stages[-1]
 
     def _reserve(self) -> None:
@@ -165,10 +174,12 @@ class Cohort:
 
     def _add_to(self, stage: Stage, visits: Visits) -> None:
         end = stage.end
+        for key, totals in self.totals.items():
+            totals.expect(stage, visits.readings[key])
         step = stage.add(visits)
         self._stale |= stage.end < end  # The first times seen turned out to be wild.
         for key, totals in self.totals.items():
-            totals.age(stage, stage.end - end if stage.end > end else 0.0)
+            totals.age(stage, stage.end - end if stage.end > end > -np.inf else 0.0)
             if not totals.metric.joined:
                 totals.add(stage, step, visits.row, visits.readings[key])
         for ledgers in (self.quantiles, self.firsts):
@@ -204,15 +215,19 @@ class Cohort:
             for stage, mask in zip(self.stages, seated.take(at, axis=1), strict=False):
                 if not (count := np.count_nonzero(mask)):
                     continue
-                fades: Floats | None = stage.fades(side.rows) if stage in moving else None
-                side.seats.append(Seats(stage, None if count == len(at) else mask, fades))
+                seated_here = None if count == len(at) else mask
+                side.seats.append(
+                    here := Seats(stage, side.rows, seated_here, moving=stage in moving)
+                )
                 if census:
-                    members = side.rows if count == len(at) else side.rows[mask]
+                    members, events = side.rows, here.events[0]
+                    if seated_here is not None:
+                        members, events = members[mask], events[mask]
                     crossed.append(members[stage.crossed(members, arm)])
-                    if stage in moving:
-                        stage.tally[arm] += sign * stage.count(members, arm)
+                    if here.moving:
+                        stage.tally[arm] += sign * stage.count(members, events, len(crossed[-1]))
             for totals in ledgers if len(at) else ():
-                totals.account(side, sign, self._last_share)
+                totals.account(side, sign)
             if census:
                 self.arm_users[arm] += sign * len(at)
         if crossed:

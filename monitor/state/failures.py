@@ -6,6 +6,7 @@ from monitor.arrays import Floats, Mask, Rows, scramble
 from monitor.contract import Metric
 from monitor.events.batch import Events
 from monitor.events.text import read_identities
+from monitor.state.exports import FailuresExport
 from monitor.state.table import Shelf
 
 SAMPLE = 20
@@ -47,7 +48,10 @@ class Failures:
 
     def foresee(self, waiting: int) -> None:
         """Note failing events that have arrived but cannot be counted yet."""
-        self._facts["foreseen"] = max(self._facts["foreseen"], self._facts["count"] + waiting)
+        self.at_least(self._facts["count"] + waiting)
+
+    def at_least(self, count: int) -> None:
+        self._facts["foreseen"] = max(self._facts["foreseen"], count)
 
     def tally(self, count: int) -> None:
         self._facts["count"] += count
@@ -68,3 +72,11 @@ class Failures:
                 shown = text[:_LONGEST_ID] if text and self._ids else None
                 sample.append([int(draws[at]), shown, int(partitions[at]), int(positions[at])])
             sample[:] = sorted(sample, key=lambda example: example[0])[:SAMPLE]
+
+    def export(self) -> FailuresExport:
+        return FailuresExport(self._facts["count"], self._facts["sample"])
+
+    def absorb(self, shard: FailuresExport) -> None:
+        self.tally(shard.count)
+        sample = [*self._facts["sample"], *shard.sample]
+        self._facts["sample"] = sorted(sample, key=lambda example: example[0])[:SAMPLE]

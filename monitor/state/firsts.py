@@ -12,7 +12,7 @@ class Firsts:
     def __init__(self, shelf: Shelf, name: str, bounds: tuple[float, float]) -> None:
         self._shelf, self._name, self.bounds = shelf, name, bounds
         self._cells: dict[str, Table] = {}
-        self.histograms: dict[str, Floats] = {}  # By stage, then arm.
+        self.histograms: dict[float, Floats] = {}  # By share, then arm.
 
     def reserve(self, stages: list[Stage], users: int) -> None:
         for stage in stages:
@@ -20,7 +20,7 @@ class Firsts:
                 name = f"{self._name}/{stage.name}/first"
                 cells = self._shelf.table(name, seen=np.bool_, rank=np.float64, value=np.float64)
                 self._cells[stage.name] = cells
-                self.histograms[stage.name] = np.zeros((2, exact.GRID.size))
+                self.histograms[stage.share] = np.zeros((2, exact.GRID.size))
                 rows = np.arange(cells.size)
                 self._account(stage, rows, stage.cells["seat"].take(rows), 1)
             self._cells[stage.name].reserve(users)
@@ -41,4 +41,4 @@ class Firsts:
         cells = self._cells[stage.name]
         for arm in (CONTROL, CANARY):
             values = cells["value"].take(rows[cells["seen"].take(rows) & (seats == arm + 1)])
-            self.histograms[stage.name][arm] += sign * exact.histogram(values)
+            self.histograms[stage.share][arm] += sign * exact.histogram(values)

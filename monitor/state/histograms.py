@@ -1,20 +1,22 @@
 """Log-spaced histograms of one metric: sparse for each user, dense for each arm."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Codes, Floats, Keys, Rows, scramble
-from monitor.contract import Metric
+from monitor.arrays import Codes, Floats, Keys, Mask, Rows, scramble
+from monitor.state.exports import HistogramExport
 from monitor.state.index import Index
 from monitor.state.stage import Stage
-from monitor.state.table import Shelf, Table
+from monitor.state.table import Shelf
+from monitor.state.weightings import capped
 
 CAPPED, PLAIN, UPSET = range(3)  # Layers: declared weights, per request, declared outside calm.
 
-_SMALLEST = 1e-12  # Sizes below it share the bin of zero.
+# Up to this many, each of a user's values gets an entry, which is quicker and smaller than
+# looking for the entry of its bin.
+_LISTED = 64
 
 
 class Change(NamedTuple):
@@ -22,44 +24,6 @@ class Change(NamedTuple):
 
     rows: Rows
     seats_before: Codes
-
-
-class Bins:
-    """The bins that have had a value, each with the least and greatest that it had.
-
-    Those make exact edges for data that is already rounded. A limit always falls on an edge.
-    """
-
-    def __init__(self, table: Table, metric: Metric, coarse: bool) -> None:
-        for column in ("lowest", "highest"):
-            table.declare(column, np.float64)
-        self._table, self._index = table, Index(table)
-        relative = metric.margin.relative if metric.margin else None
-        self._width = 0.02 if coarse else min(max((relative or 0.0) / 20, 0.0025), 0.01)
-        self._limit, self._harm = metric.limit, metric.harm
-        self.order = np.argsort(table["lowest"][: table.size])
-
-    def __len__(self) -> int:
-        return self._table.size
-
-    @property
-    def edges(self) -> tuple[Floats, Floats]:
-        return self._table["lowest"].take(self.order), self._table["highest"].take(self.order)
-
-    def add(self, values: Floats) -> Rows:
-        steps = np.ceil(np.log(np.maximum(np.abs(values) / _SMALLEST, 1.0)) / self._width)
-        codes = 2 * np.copysign(steps, values).astype(np.int64)
-        if self._limit is not None:
-            codes += self._harm * (values - self._limit) > 0
-        bins, firsts = self._index.add(scramble(codes.view(np.uint64)))
-        table = self._table
-        for column, keep in (("lowest", np.minimum), ("highest", np.maximum)):
-            table[column][table.size - len(firsts) : table.size] = values.take(firsts)
-            keep.at(table[column], bins, values)
-        table.mark(bins)
-        if len(firsts):
-            self.order = np.argsort(table["lowest"][: table.size])
-        return bins
 
 
 class StageHistogram:
@@ -75,11 +39,11 @@ class StageHistogram:
             f"{name}/entries",
             row=np.uint32,
             bin=np.uint32,
-            count=np.uint32,
+            count=np.int32,
             upset=np.int32,
             previous=np.uint32,  # Links hold an entry plus 1.
         )
-        self._index = Index(self._entries)
+        self._shared = Index(shelf.table(f"{name}/shared", entry=np.uint32))  # By row and bin.
         self.by_group = [np.zeros((0, 2, groups)) for _ in range(3)]  # Layer; bin, arm, group.
         self.by_bin = np.zeros((3, 0, 2))
         self.group_totals = np.zeros((3, 2, groups))
@@ -100,29 +64,46 @@ class StageHistogram:
 
     def add(self, step: Change, keys: Keys, rows: Rows, bins: Rows, sign: int) -> None:
         """Add values, or with `sign` -1 take them back. Also moves users whose arm has changed."""
-        counts, before = self.users["count"], self._weights(step.rows)
-        had_entries = self.users["newest"].take(step.rows) > 0
+        counts = self.users["count"]
+        before = self._weights(step.rows)
         self.users.mark(step.rows)
-        count = np.add.at if sign > 0 else np.subtract.at
-        count(counts, rows, np.uint32(1))
+        (np.add.at if sign > 0 else np.subtract.at)(counts, rows, np.uint32(1))
         seats, after = self._seats(step.rows), self._weights(step.rows)
-        moved = np.flatnonzero(had_entries & ((after != before) | (seats != step.seats_before)))
-        if len(moved):
+        moved = np.flatnonzero((after != before) | (seats != step.seats_before))
+        if len(moved := moved[self.users["newest"].take(step.rows.take(moved)) > 0]):
             places, entries = map(np.concatenate, zip(*self._walk(step.rows[moved]), strict=True))
             owners = moved.take(places)
             self._move(entries, keys, step.seats_before.take(owners), before.take(owners), -1)
             self._move(entries, keys, seats.take(owners), after.take(owners), 1)
 
-        entries = self._find(rows, bins)
-        count(self._entries["count"], entries, np.uint32(1))
-        place = (bins, self._seats(rows), keys.take(rows))
-        self._pour(PLAIN, *place, np.full(len(rows), float(sign)))
-        self._pour(CAPPED, *place, sign * self._weights(rows))
+        listed = counts.take(rows) <= (_LISTED if sign > 0 else 0)
+        entries = self._find(rows, bins, listed)
+        np.add.at(self._entries["count"], entries, np.int32(sign))
+        layers: dict[int, Floats | float] = {PLAIN: float(sign), CAPPED: sign * self._weights(rows)}
+        self._pour(bins, self._seats(rows), keys.take(rows), layers)
 
     def set_aside(self, keys: Keys, rows: Rows, bins: Rows, sign: int) -> None:
-        entries = self._find(rows, bins)
+        self.users.mark(rows)
+        entries = self._find(rows, bins, np.zeros(len(rows), np.bool_))
         np.add.at(self._entries["upset"], entries, np.int32(sign))
-        self._pour(UPSET, bins, self._seats(rows), keys.take(rows), sign * self._weights(rows))
+        self._pour(bins, self._seats(rows), keys.take(rows), {UPSET: sign * self._weights(rows)})
+
+    def export(self, order: Rows, starts: Rows) -> HistogramExport:
+        """`order` lists the bins, and each lump begins at one of the `starts` in it."""
+        lumps = {
+            layer: np.array([by_group[part].sum(axis=0) for part in np.split(order, starts)[1:]])
+            for layer, by_group in enumerate(self.by_group)
+            if len(starts) and self.group_totals[layer].any()
+        }
+        return HistogramExport(self.by_bin.take(order, axis=1), self.group_totals, lumps)
+
+    def absorb(self, shard: HistogramExport, bins: Rows, probed: Rows) -> None:
+        """A lump goes whole into its first bin, so tails that begin at a probe are exact."""
+        self.by_bin[:, bins] += shard.by_bin
+        self.group_totals += shard.group_totals
+        for layer, lumps in shard.lumps.items():
+            for bin, lump in zip(probed.tolist(), lumps, strict=False):
+                self.by_group[layer][bin] += lump
 
     def _seats(self, rows: Rows) -> Codes:
         seats: Codes = self.stage.cells["seat"].take(rows)
@@ -130,28 +111,37 @@ class StageHistogram:
 
     def _weights(self, rows: Rows) -> Floats:
         """The weight of each of a user's events. It moves only twice as their count doubles."""
-        if math.isinf(self._cap):
-            return np.ones(len(rows))
-        fraction, power = np.frexp(self.users["count"].take(rows))
-        weights: Floats = self._cap / np.maximum(
-            np.ldexp(np.floor(4 * fraction), power - 2), self._cap
-        )
+        counts, weights = self.users["count"].take(rows), np.ones(len(rows))
+        if len(busy := np.flatnonzero(counts > min(self._cap, 2**32 - 1))):
+            fraction, power = np.frexp(counts.take(busy))
+            weights[busy] = capped(np.ldexp(np.floor(4 * fraction), power - 2), self._cap)
         return weights
 
-    def _find(self, rows: Rows, bins: Rows) -> Rows:
-        entries, firsts = self._index.add(scramble(((rows << 32) | bins).view(np.uint64)))
+    def _find(self, rows: Rows, bins: Rows, listed: Mask) -> Rows:
+        """Each value's entry: a new one if it is `listed`, else its user's one for its bin."""
+        entries, new, shared = np.empty(len(rows), np.intp), np.flatnonzero(listed), self._shared
+        sharing = np.flatnonzero(~listed)
+        pairs = (rows.take(sharing) << 32) | bins.take(sharing)
+        places, firsts = shared.add(scramble(pairs.view(np.uint64)))
+        new = np.concatenate([new, sharing.take(firsts)])
+        entries[new] = self._append(rows.take(new), bins.take(new))
+        shared.table["entry"][places.take(firsts)] = entries.take(sharing.take(firsts))
+        entries[sharing] = shared.table["entry"].take(places)
+        self._entries.mark(entries.take(sharing))
+        return entries
+
+    def _append(self, rows: Rows, bins: Rows) -> Rows:
         table, newest = self._entries, self.users["newest"]
-        table.mark(entries)
-        if len(firsts):
-            added = slice(table.size - len(firsts), table.size)
-            table["row"][added], table["bin"][added] = rows.take(firsts), bins.take(firsts)
-            pairs = np.sort((rows.take(firsts) << 32) | np.arange(added.start, added.stop))
-            owners, new = pairs >> 32, pairs & 0xFFFFFFFF
-            previous = newest.take(owners)
-            follows = np.flatnonzero(owners[1:] == owners[:-1])
-            previous[follows + 1] = new.take(follows) + 1
-            table["previous"][new] = previous
-            newest[owners] = new + 1
+        added = table.append(len(rows))
+        pairs = np.sort((rows << 32) | np.arange(len(rows)))
+        owners, places = pairs >> 32, pairs & 0xFFFFFFFF
+        links = np.arange(added.start + 1, added.stop + 1)
+        table["row"][added], table["bin"][added] = owners, bins.take(places)
+        follows = np.diff(owners, prepend=-1) == 0
+        table["previous"][added] = np.where(follows, links - 1, newest.take(owners))
+        newest[owners] = links
+        entries = np.empty(len(rows), np.intp)
+        entries[places] = links - 1
         return entries
 
     def _walk(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
@@ -168,15 +158,18 @@ class StageHistogram:
         table = self._entries
         place = (table["bin"].take(entries).astype(np.intp), seats, keys[table["row"][entries]])
         counts, upset = float(sign) * table["count"].take(entries), table["upset"].take(entries)
-        self._pour(PLAIN, *place, counts)
-        self._pour(CAPPED, *place, counts * weights)
+        layers: dict[int, Floats | float] = {PLAIN: counts, CAPPED: counts * weights}
         if upset.any():
-            self._pour(UPSET, *place, sign * upset * weights)
+            layers[UPSET] = sign * upset * weights
+        self._pour(*place, layers)
 
-    def _pour(self, layer: int, bins: Rows, seats: Codes, keys: Keys, weights: Floats) -> None:
+    def _pour(
+        self, bins: Rows, seats: Codes, keys: Keys, layers: Mapping[int, Floats | float]
+    ) -> None:
         arms = seats.astype(np.intp) - 1
-        groups = (keys >> np.uint64(48)).view(np.intp) & (self._groups - 1)
-        cells = 2 * bins + arms
-        np.add.at(self.by_group[layer].reshape(-1), cells * self._groups + groups, weights)
-        np.add.at(self.by_bin[layer].reshape(-1), cells, weights)
-        np.add.at(self.group_totals[layer].reshape(-1), arms * self._groups + groups, weights)
+        groups = arms * self._groups + ((keys >> np.uint64(48)).view(np.intp) & (self._groups - 1))
+        cells, by_bin = 2 * self._groups * bins + groups, 2 * bins + arms
+        for layer, weights in layers.items():
+            np.add.at(self.by_group[layer].reshape(-1), cells, weights)
+            np.add.at(self.by_bin[layer].reshape(-1), by_bin, weights)
+            np.add.at(self.group_totals[layer].reshape(-1), groups, weights)

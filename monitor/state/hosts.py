@@ -5,6 +5,7 @@ import numpy as np
 from monitor.arrays import Floats, Keys
 from monitor.contract import Contract
 from monitor.state.cohort import stored_names
+from monitor.state.exports import HostsExport
 from monitor.state.index import Index
 from monitor.state.stage import Stage
 from monitor.state.table import Shelf, Table
@@ -37,6 +38,21 @@ class Hosts:
         """A row for each host: its count, sum and sum of squares."""
         totals: Floats = self._table(stage)[self._stored[metric]][: len(self), arm]
         return totals
+
+    def export(self, stages: list[Stage]) -> HostsExport:
+        totals = {
+            stage.share: {
+                name: self._table(stage)[name][: len(self)] for name in self._stored.values()
+            }
+            for stage in stages
+        }
+        return HostsExport(self._index.table["key"][: len(self)], totals)
+
+    def absorb(self, shard: HostsExport, stages: list[Stage]) -> None:
+        rows, _ = self._index.add(shard.keys)
+        for stage in stages:
+            for name, totals in shard.stages.get(stage.share, {}).items():
+                self._table(stage)[name][rows] += totals
 
     def _table(self, stage: Stage) -> Table:
         columns = dict.fromkeys(self._stored.values(), np.dtype((np.float64, (2, 3))))

@@ -10,6 +10,7 @@ from monitor.contract.sections import MAX_STAGES
 from monitor.events.batch import Events, Rejection
 from monitor.events.text import read_identities
 from monitor.state.clock import Clock
+from monitor.state.exports import IntakeExport
 from monitor.state.index import Index
 from monitor.state.recent_ids import RecentIds
 from monitor.state.shares import Shares
@@ -107,6 +108,19 @@ class Intake:
         named = np.unique(ids[ids > 0])
         return int(np.count_nonzero(ids == 0) + np.count_nonzero(~self._repeats.knows(named)))
 
+    def export(self) -> IntakeExport:
+        return IntakeExport(self.rejected, self._facts["opened_at"], self.rolled_back.export())
+
+    def absorb(self, shard: IntakeExport) -> None:
+        for reason, count in shard.rejected.items():
+            self.reject(reason, count)
+        self.open_at(shard.opened_at)
+        self.rolled_back.absorb(shard.rolled_back)
+
+    def open_at(self, time: float) -> None:
+        """Note that the rollout had begun by then."""
+        self._facts["opened_at"] = min(self._facts["opened_at"], time)
+
     def _guess_shares(
         self, events: Events, shares: Floats, rejection: Codes
     ) -> tuple[Mask, set[float]]:
@@ -150,7 +164,7 @@ class Intake:
             not_promoted = (events.served == CANARY) & (events.share != 1)
             rejection[past & ((events.time >= opened) | not_promoted)] = Rejection.OUTSIDE_ROLLOUT
             self.rolled_back.add(events.time[past & (events.time >= opened)])
-        self._facts["opened_at"] = float(opening.min(initial=self._facts["opened_at"]))
+        self.open_at(float(opening.min(initial=np.inf)))
 
     def _hash_new_users(self, events: Events, at: Rows) -> None:
         table = self._users.table

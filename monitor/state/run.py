@@ -1,10 +1,11 @@
 """Everything that is known of one run."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from monitor.arrays import Floats, Mask, Rows
+from monitor.arrays import Floats, Keys, Mask, Rows
 from monitor.contract import Contract, Run
 from monitor.events.batch import UNMEASURED, Events
 from monitor.events.keys import read_keys
@@ -21,6 +22,8 @@ from monitor.state.visits import Readings, Visits
 # Events are folded this many at a time: enough to spread NumPy's overhead, and few enough to
 # stay in the processor's cache.
 _STEP = 1 << 15
+_FIELDS_NAMED, _LONGEST_FIELD = 50, 80
+_USERS_SAMPLED = 1024
 
 
 class RunState:
@@ -53,6 +56,19 @@ class RunState:
         self.facts = shelf.facts("run", history_events=0, cost=0.0, costed=0, fields=[])
         self._waiting: list[Events] = []
         self._waiting_events = 0
+        self._least, self._sampled = np.zeros(0, np.uint64), 0
+
+    def saw_fields(self, names: Iterable[str]) -> None:
+        seen = self.facts["fields"]
+        if len(seen) < _FIELDS_NAMED:
+            seen[:] = sorted({*seen, *(name[:_LONGEST_FIELD] for name in names)})[:_FIELDS_NAMED]
+
+    def least_users(self) -> Keys:
+        """The least of the users' keys. Any shard that has one of those samples it too."""
+        users = self.cohort.users
+        keys = np.concatenate([self._least, users.table["key"][self._sampled : len(users)]])
+        self._least, self._sampled = np.sort(keys)[:_USERS_SAMPLED].copy(), len(users)
+        return self._least
 
     def add(self, events: Events) -> None:
         self._waiting.append(events)

@@ -31,6 +31,19 @@ class Shares:
             told.sort(key=lambda change: change[0])
 
     @property
+    def told(self) -> list[tuple[float, float]]:
+        """Each change's time and share."""
+        return [(at, share) for at, share in self._facts["told"]]
+
+    @told.setter
+    def told(self, changes: list[tuple[float, float]]) -> None:
+        self._facts["told"] = [list(change) for change in changes]
+
+    @property
+    def promoted_at(self) -> float | None:
+        return float(self._facts["guess"]) if self.promoted else None
+
+    @property
     def promoted(self) -> bool:
         return bool(self._facts["promoted"])
 

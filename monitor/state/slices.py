@@ -28,21 +28,29 @@ class Slice:
     def events(self) -> int:
         return int(self._facts["events"])
 
+    @property
+    def periods(self) -> dict[str, int]:
+        periods: dict[str, int] = self._facts["periods"]
+        return periods
+
+    def count(self, events: int, by_period: dict[str, int]) -> None:
+        self._facts["events"] += events
+        for number, count in by_period.items():
+            self.periods[number] = self.periods.get(number, 0) + count
+
     def recent_events(self, now: float) -> int:
         """Those of the last two periods."""
-        periods = self._facts["periods"]
-        return sum(periods.get(str(int(now // PERIOD) - back), 0) for back in range(2))
+        return sum(self.periods.get(str(int(now // PERIOD) - back), 0) for back in range(2))
 
     def add(self, visits: Visits, now: float) -> None:
         self.cohort.add(replace(visits, row=self.cohort.users.add(visits.user)[0]))
-        self._facts["events"] += len(visits)
-        periods = self._facts["periods"]
         numbers, counts = np.unique(
             visits.time[~np.isnan(visits.time)] // PERIOD, return_counts=True
         )
-        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-            periods[str(int(number))] = periods.get(str(int(number)), 0) + count
+        names = [str(int(number)) for number in numbers.tolist()]
+        self.count(len(visits), dict(zip(names, counts.tolist(), strict=True)))
         if np.isfinite(now):
+            periods = self.periods
             for number in [n for n in periods if abs(int(n) - now // PERIOD) > _PERIODS_KEPT]:
                 del periods[number]
 
@@ -64,13 +72,13 @@ class Slices:
     def add(self, field: str, labels: Column, visits: Visits, now: float) -> None:
         short = pc.utf8_slice_codeunits(labels, 0, _LONGEST_VALUE)
         encoded = short.fill_null(ABSENT).dictionary_encode()
-        slices = [self._find(field, value) for value in encoded.dictionary.to_pylist()]
+        slices = [self.find(field, value) for value in encoded.dictionary.to_pylist()]
         numbers = {slice: number for number, slice in enumerate(dict.fromkeys(slices))}
         codes = np.array([numbers[slice] for slice in slices]).take(encoded.indices.to_numpy())
         for slice, number in numbers.items():
             slice.add(visits.where(codes == number), now)
 
-    def _find(self, field: str, value: str) -> Slice:
+    def find(self, field: str, value: str) -> Slice:
         slices = self.by_field[field]
         if value not in slices and len(slices) >= self._contract.slices.max_values:
             value = OTHER

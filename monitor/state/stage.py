@@ -6,13 +6,11 @@ import numpy as np
 
 from monitor.arrays import CANARY, CONTROL, Codes, Floats, Mask, Rows
 from monitor.state.clock import Clock
+from monitor.state.exports import StageExport
+from monitor.state.fading import Fades, FadingSums, fade, fades_of
 from monitor.state.index import distinct
 from monitor.state.table import Shelf
 from monitor.state.visits import Visits
-
-# Recent views weigh an event less by a factor e for each of these many seconds of its age.
-MEMORIES = (300.0, 2400.0, 19_200.0)
-_RATES = 1 / np.array(MEMORIES)[:, None]
 
 # A user's arm is that of the event of least rank: the earliest, preferring settled and timed ones.
 _UNTIMED, _UNSETTLED = 2e11, 1e12
@@ -36,31 +34,30 @@ class Step(NamedTuple):
     rows: Rows  # The distinct users among them.
     seats_before: Codes
     ranks: Floats  # By visit.
-    user_fades: Floats  # By memory and user: how much the user's earlier events have faded.
-    visit_fades: Floats  # By memory and visit: its weight as of its user's last event.
+    fades: Fades
 
 
 class Stage:
     """All events served at one share. A user's seat is 0 if absent, else the arm plus 1."""
 
-    def __init__(self, shelf: Shelf, name: str, share: float) -> None:
+    def __init__(self, shelf: Shelf, name: str, share: float, *, recent: bool) -> None:
         self.name, self.share = name, share
         self.cells = shelf.table(
             name,
             seat=np.int8,
             rank=np.float64,
             last=np.float64,
-            events=np.uint32,
-            settled=np.uint32,  # Events.
-            served=np.uint8,  # A bit for each arm that served one of them.
+            unsettled=np.uint32,  # Events.
+            served=np.uint8,  # A bit for each arm that served a settled event.
         )
-        self.facts = shelf.facts(name, unsettled_until=-np.inf, inferred=False)
+        self.events = FadingSums(self.cells, "events", recent=recent)
+        self.facts = shelf.facts(name, unsettled_until=-np.inf, any_unsettled=False, inferred=False)
         self.clock = Clock(self.facts)
-        self.end = self.clock.end
         self.tally = np.zeros((2, len(Census._fields)))
         self.ahead = np.zeros(0, np.intp)  # Users whose last event is later than `end`.
         self.canary_last = -np.inf  # Its last event, or the end of settling if that is later.
         self._since_canary = np.zeros(0, np.intp)  # Control users seen after `canary_last`.
+        self.control_users_since_canary = 0
 
     @property
     def compared(self) -> bool:
@@ -72,8 +69,8 @@ class Stage:
         return bool(self.facts["inferred"])
 
     @property
-    def control_users_since_canary(self) -> int:
-        return len(self._since_canary)
+    def end(self) -> float:
+        return self.clock.end
 
     def census(self, arm: int) -> Census:
         return Census(*self.tally[arm].tolist())
@@ -85,37 +82,41 @@ class Stage:
     def add(self, visits: Visits) -> Step:
         cells, rows = self.cells, visits.row
         users = distinct(rows)
-        cells.mark(users)
         seats_before = cells["seat"].take(users)
         fresh = users[seats_before == 0]
         cells["rank"][fresh], cells["last"][fresh] = np.inf, -_UNTIMED
 
-        untimed = np.isnan(visits.time)
-        ranks = np.where(untimed, _UNTIMED, visits.time) + _UNSETTLED * ~visits.settled
+        ranks = times = visits.time
+        if (untimed := np.isnan(times)).any():
+            ranks, times = np.where(untimed, _UNTIMED, times), np.where(untimed, -np.inf, times)
+        if not visits.settled.all():
+            ranks = ranks + _UNSETTLED * ~visits.settled
+            np.add.at(cells["unsettled"], rows[~visits.settled], np.uint32(1))
+            until = times[~visits.settled].max(initial=self.facts["unsettled_until"])
+            self.facts["unsettled_until"] = float(until)
+            self.facts["any_unsettled"] = True
         leading = take_lead(cells["rank"], rows, ranks)
         cells["seat"][rows.take(leading)] = visits.arm.take(leading) + 1
-        np.add.at(cells["events"], rows, np.uint32(1))
-        self._add_settled(visits.where(visits.settled))
-        unsettled = visits.time[~visits.settled & ~untimed]
-        self.facts["unsettled_until"] = float(unsettled.max(initial=self.facts["unsettled_until"]))
+        for arm in (CONTROL, CANARY):
+            served = rows.compress(visits.settled & (visits.served == arm))
+            cells["served"][served] |= np.uint8(1 << arm)
 
-        times = np.where(untimed, -_UNTIMED, visits.time)
         last_before = cells["last"].take(users)
         np.maximum.at(cells["last"], rows, times)
+        user_ages = cells["last"].take(users) - last_before
+        fades = fades_of(users, user_ages, rows, cells["last"].take(rows) - times)
+        self.events.add(rows, fades, None)
         self.clock.add(visits.time)
-        self.end = self.clock.end
-        return Step(
-            users,
-            seats_before,
-            ranks,
-            fade(cells["last"].take(users) - last_before),
-            fade(cells["last"].take(rows) - times) * ~untimed,
-        )
+        return Step(users, seats_before, ranks, fades)
 
     def fades(self, rows: Rows) -> Floats:
         """By memory and user: how much the user's last event has faded by the stage's end."""
+        if self.end == -np.inf:
+            return np.zeros((self.events.width - 1, len(rows)))
         ages = self.end - self.cells["last"].take(rows)
-        fades: Floats = fade(np.maximum(ages, 0)) * (ages >= 0)
+        fades = fade(ages)[1:]
+        if (ahead := ages < 0).any():
+            fades[:, ahead] = 0.0
         return fades
 
     def crossed(self, rows: Rows, arm: int) -> Mask:
@@ -124,12 +125,14 @@ class Stage:
             return np.zeros(len(rows), np.bool_)
         return np.array(self.cells["served"].take(rows) & (2 >> arm), np.bool_)
 
-    def count(self, rows: Rows, arm: int) -> Floats:
-        """The census of these users, all of whom sit in `arm`."""
-        events = self.cells["events"].take(rows).sum()
-        settled = self.cells["settled"].take(rows).astype(np.float64)
-        counts = map(np.count_nonzero, (settled > 0, settled > 1, self.crossed(rows, arm)))
-        return np.array([len(rows), events, settled.sum(), np.square(settled).sum(), *counts])
+    def count(self, rows: Rows, events: Floats, crossed: int) -> Floats:
+        """The census of these users of one arm, who have had `events` each."""
+        settled = events
+        if self.facts["any_unsettled"]:
+            settled = events - self.cells["unsettled"].take(rows)
+        counts = map(np.count_nonzero, (settled > 0, settled > 1))
+        squares = np.vecdot(settled, settled)
+        return np.array([len(rows), events.sum(), settled.sum(), squares, *counts, crossed])
 
     def watch(self, rows: Rows) -> None:
         """Bring `ahead` and the canary's silence up to date. `rows` include those ahead."""
@@ -145,24 +148,27 @@ class Stage:
             still = earlier[self.cells["last"].take(earlier) > self.canary_last]
             since = distinct(np.concatenate([still, since]))
         self._since_canary = since[: int(200 / self.share)]  # Far more than any alarm needs.
+        self.control_users_since_canary = len(self._since_canary)
 
     def forget(self) -> None:
         """Drop all that is derived from the cells."""
         self.tally[:] = 0
         self.canary_last, self._since_canary = -np.inf, np.zeros(0, np.intp)
 
-    def _add_settled(self, visits: Visits) -> None:
-        cells, rows = self.cells, visits.row
-        for arm in (CONTROL, CANARY):
-            served = rows.compress(visits.served == arm)
-            cells["served"][served] |= np.uint8(1 << arm)
-        np.add.at(cells["settled"], rows, np.uint32(1))
+    def export(self) -> StageExport:
+        since = self.cells["last"].take(self._since_canary)
+        return StageExport(
+            self.tally, self.clock.export(), self.inferred, float(self.canary_last), since
+        )
 
-
-def fade(ages: Floats) -> Floats:
-    """By memory: the weight left at each age. The floor keeps squares clear of underflow."""
-    weights: Floats = np.exp(np.maximum(-_RATES * ages, -200.0))
-    return weights
+    def absorb(self, shards: list[StageExport]) -> None:
+        for shard in shards:
+            self.tally += shard.tally
+            self.clock.absorb(shard.clock)
+            self.facts["inferred"] |= shard.inferred
+        self.canary_last = max(shard.canary_last for shard in shards)
+        since = np.concatenate([shard.since_canary for shard in shards]) > self.canary_last
+        self.control_users_since_canary = int(np.count_nonzero(since))
 
 
 def take_lead(least: Floats, rows: Rows, ranks: Floats) -> Rows:

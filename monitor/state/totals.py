@@ -4,59 +4,40 @@ A summary is a sum over users, so it is kept current by taking out the terms of 
 about to change and putting their new terms in. It can always be rebuilt from the totals.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from monitor.arrays import CANARY, CONTROL, Floats, Mask, Rows
 from monitor.contract import Metric
-from monitor.state import weightings
+from monitor.state.cells import Cells
+from monitor.state.exports import TotalsExport
+from monitor.state.fading import fade
 from monitor.state.history import History
-from monitor.state.stage import MEMORIES, Stage, Step, fade
-from monitor.state.table import Shelf, Table
+from monitor.state.stage import Stage, Step
+from monitor.state.table import Shelf
+from monitor.state.terms import (
+    ACTIVITY_LEVELS,
+    RECENT,
+    WHOLE,
+    Side,
+    Sums,
+    summarise,
+    summarise_missing,
+)
 from monitor.state.visits import Readings
-from monitor.state.weightings import DECLARED, Weightings, capped
-from monitor.stats.summary import ONE, H, N, Summary, X
+from monitor.state.weightings import DECLARED, Weightings
+from monitor.stats.summary import H, N, Summary, X
 
-ACTIVITY_LEVELS = 33  # A user's level is the number of binary digits in their count of events.
 _WORN = 1e4  # Sums of squares this many times their residual have lost too many digits.
-
-# A scope is WHOLE or a stage's name. Its views are, in order:
-WHOLE = "whole"  # declared, per request, then any sharpened ones
-CALM = 0  # for a stage: declared in calm windows only, per request, then each memory
-RECENT = 2
-
-Sums = dict[tuple[str, str], Floats]  # By scope and by "views", "missing" or "activity".
-
-
-@dataclass(frozen=True)
-class Seats:
-    """Some users of one arm in one stage."""
-
-    stage: Stage
-    seated: Mask | None  # Among the arm's rows. None: all of them.
-    fades: Floats | None  # None: the stage's own summaries are not changing.
-
-
-@dataclass(frozen=True)
-class Side:
-    """Some users, each of whom sits in `arm` in at least one stage."""
-
-    arm: int
-    rows: Rows
-    seats: list[Seats]
+_KINDS = ("values", "zeros", "negatives")
 
 
 class Totals:
     def __init__(self, shelf: Shelf, name: str, metric: Metric, plan: Weightings) -> None:
         self.metric, self.plan = metric, plan
         self._shelf, self._name = shelf, name
-        self._parts = ["count", "sum", *(["base"] if metric.denominator else [])]
-        self._cells: dict[str, Table] = {}
-        self._upset: dict[str, Table] = {}
-        self.history = History(shelf, f"{name}/history")
-        self._sampled = metric.joined and not metric.per_user
-        self.facts = shelf.facts(name, values=0, zeros=0, negatives=0, any_missing=self._sampled)
+        self._cells: dict[float, Cells] = {}  # By share.
+        self.history = History(shelf, f"{name}/history", scaled=metric.kind != "rate")
+        self.facts = shelf.facts(name, **dict.fromkeys(_KINDS, 0), any_missing=plan.sampled)
         self.sums: tuple[Sums, Sums] = ({}, {})
         self.stale = False  # The summaries must be rebuilt before they are read.
         self._pivots = [0.0, 0.0]
@@ -64,88 +45,79 @@ class Totals:
 
     def reserve(self, stages: list[Stage], users: int) -> None:
         for stage in stages:
-            if stage.name not in self._cells:
+            if stage.share not in self._cells:
                 self._open(stage)
-        for table in (*self._cells.values(), *self._upset.values(), self.history.cells):
-            table.reserve(users)
+            self._cells[stage.share].reserve(users)
+        self.history.cells.reserve(users)
 
-    def summary(self, arm: int, scope: str, view: int, part: str = "views") -> Summary:
+    def summary(self, arm: int, scope: float, view: int, part: str = "views") -> Summary:
         sums = self.sums[arm].get((scope, part))
         products = np.zeros((H, H)) if sums is None else sums[view]
         return Summary.of(products, self._pivots[arm] if part == "views" else 0.0)
 
-    def activity(self, arm: int, scope: str) -> tuple[Floats, float]:
+    def activity(self, arm: int, scope: float) -> tuple[Floats, float]:
         """Each term's sum by level of activity, with users weighed alike; and the pivot."""
         empty = np.zeros((H, ACTIVITY_LEVELS))
         return self.sums[arm].get((scope, "activity"), empty), self._pivots[arm]
 
-    @property
-    def whole_views(self) -> int:
-        extra = len(weightings.CORRELATIONS) + bool(self.history)
-        return 2 + extra * self.plan.sharpened
+    def expect(self, stage: Stage, readings: Readings) -> None:
+        """Call before the stage counts these events."""
+        if not np.isfinite(readings[0]).all():
+            self._cells[stage.share].keep_own_counts(alike_so_far=True)
 
     def add(self, stage: Stage, step: Step, rows: Rows, readings: Readings) -> None:
-        cells, fades = self._cells[stage.name], step.visit_fades
-        cells.mark(step.rows)
+        cells, fades = self._cells[stage.share], step.fades
         known = np.isfinite(readings[0])
         if not known.all():
             if len(missing := rows[np.isnan(readings[0])]):
-                np.add.at(cells["missing"], missing, np.uint32(1))
-                self.stale |= not self.facts["any_missing"]
-                self.facts["any_missing"] = True
+                cells.add_missing(missing)
+                self.count_missing()
             picked = np.flatnonzero(known)
-            rows, fades = rows.take(picked), fades.take(picked, axis=1)
+            rows, fades = rows.take(picked), fades.of(picked)
             readings = tuple(part.take(picked) for part in readings)
         self._classify(readings[0], 1)
-        for part, amounts in self._amounts(readings):
-            np.add.at(cells[part], rows, np.uint32(1) if amounts is None else amounts)
-            for memory in range(len(MEMORIES) * self.plan.recent):
-                column = cells[f"{part}{memory}"]
-                column[step.rows] = column.take(step.rows) * step.user_fades[memory]
-                np.add.at(column, rows, fades[memory] * (1 if amounts is None else amounts))
+        cells.add(rows, fades, self._amounts(readings))
+
+    def count_missing(self) -> None:
+        """From now on, summarise the share of events without a value."""
+        self.stale |= not self.facts["any_missing"]
+        self.facts["any_missing"] = True
 
     def amend(self, stage: Stage, rows: Rows, readings: Readings, sign: int) -> None:
         """Add known values that were matched to an exposure, or with `sign` -1 take them back."""
-        cells = self._cells[stage.name]
-        cells.mark(rows)
+        cells = self._cells[stage.share]
         self._classify(readings[0], sign)
-        for part, amounts in self._amounts(readings):
-            if amounts is not None:
-                np.add.at(cells[part], rows, sign * amounts)
-            elif self.metric.window is None:
-                (np.add.at if sign > 0 else np.subtract.at)(cells[part], rows, np.uint32(1))
+        cells.amend(rows, self._amounts(readings), sign)
+        if self.metric.window is None:
+            cells.amend_counts(rows, float(sign))
 
     def closed(self, stage: Stage, rows: Rows) -> Mask:
         """In a metric with a window, a user's count is 1 once that has closed and 0 before."""
-        return np.array(self._cells[stage.name]["count"].take(rows), np.bool_)
+        return self._cells[stage.share].counts(rows) > 0
 
     def close(self, stage: Stage, rows: Rows, closed: Mask) -> None:
-        self._cells[stage.name].mark(rows)
-        self._cells[stage.name]["count"][rows] = closed
+        cells = self._cells[stage.share]
+        cells.amend_counts(rows, closed - cells.counts(rows))
 
     def set_aside(self, stage: Stage, rows: Rows, readings: Readings, sign: int) -> None:
         """Leave events out of the stage's calm view, or with `sign` -1 take them back in."""
-        upset = self._upset[stage.name]
-        upset.mark(rows)
-        for part, amounts in self._amounts(readings):
-            np.add.at(upset[part], rows, sign * (1.0 if amounts is None else amounts))
+        self._cells[stage.share].set_aside(rows, self._amounts(readings), sign)
 
-    def account(self, side: Side, sign: int, last_share: float) -> None:
+    def account(self, side: Side, sign: int) -> None:
         """Put these users' terms into their arm's summaries, or with `sign` -1 take them out."""
-        sums = self.sums[side.arm]
-        for key, terms in self._summarise(side, last_share).items():
+        sums, past = self.sums[side.arm], self.history.predict(side.rows)
+        added = summarise(side, self._cells, self.plan, self._pivots[side.arm], past)
+        if self.facts["any_missing"]:
+            added |= summarise_missing(side, self._cells, self.plan)
+        for key, terms in added.items():
             sums[key] = sums.get(key, 0.0) + sign * terms
-        if (whole := sums.get((WHOLE, "views"))) is not None:
-            self._peaks[side.arm] = max(self._peaks[side.arm], whole[DECLARED, X, X])
+        self._peaks[side.arm] = max(self._peaks[side.arm], sums[WHOLE, "views"][DECLARED, X, X])
 
     def age(self, stage: Stage, seconds: float) -> None:
         """Fade the stage's recent views, as its end has moved on."""
-        if self.plan.recent:
-            for sums in self.sums:
-                if (views := sums.get((stage.name, "views"))) is not None:
-                    scale = np.ones(views[RECENT:].shape[:2])
-                    scale[:, X:] = fade(np.array([seconds]))
-                    views[RECENT:] *= scale[:, :, None] * scale[:, None, :]
+        for sums in self.sums if self.plan.recent and seconds else ():
+            if (views := sums.get((stage.share, "views"))) is not None:
+                _fade_views(views, seconds)
 
     def worn(self) -> bool:
         """Whether cancellation has eaten into a variance. If so, recentre for the rebuild."""
@@ -162,123 +134,58 @@ class Totals:
     def forget(self) -> None:
         self.sums, self._peaks, self.stale = ({}, {}), [0.0, 0.0], False
 
+    def export(self) -> TotalsExport:
+        return TotalsExport(
+            sums=[[(*key, terms) for key, terms in sums.items()] for sums in self.sums],
+            pivots=self._pivots,
+            kinds=[self.facts[kind] for kind in _KINDS],
+            any_missing=self.facts["any_missing"],
+            history=self.history.export(),
+        )
+
+    def absorb(self, shard: TotalsExport, lags: dict[float, float]) -> None:
+        """`lags` say by share how long before the stage's end the shard's part of it ended."""
+        for kind, count in zip(_KINDS, shard.kinds, strict=True):
+            self.facts[kind] += count
+        self.facts["any_missing"] |= shard.any_missing
+        self.history.absorb(shard.history)
+        for arm, sums in enumerate(self.sums):
+            if not sums:
+                self._pivots[arm] = shard.pivots[arm]
+            shift = shard.pivots[arm] - self._pivots[arm]
+            for scope, part, given in shard.sums[arm]:
+                terms = given.copy()
+                if part == "activity":
+                    terms[X] += shift * terms[N]
+                elif part == "views":
+                    terms[:, X] += shift * terms[:, N]
+                    terms[:, :, X] += shift * terms[:, :, N]
+                    if self.plan.recent and scope != WHOLE:
+                        _fade_views(terms, lags[scope])
+                sums[scope, part] = sums.get((scope, part), 0.0) + terms
+
     def _open(self, stage: Stage) -> None:
-        name = f"{self._name}/{stage.name}"
-        memories = range(len(MEMORIES) * self.plan.recent)
-        fading = [f"{part}{memory}" for part in self._parts for memory in memories]
-        columns = dict.fromkeys([*self._parts[1:], *fading], np.float64)
-        self._cells[stage.name] = self._shelf.table(
-            name, count=np.uint32, missing=np.uint32, **columns
+        cells = self._cells[stage.share] = Cells(
+            self._shelf,
+            f"{self._name}/{stage.name}",
+            stage,
+            ratio=bool(self.metric.denominator),
+            recent=self.plan.recent,
         )
-        self._upset[stage.name] = self._shelf.table(
-            f"{name}/upset", **dict.fromkeys(self._parts, np.float64)
-        )
+        if self.metric.joined:
+            cells.keep_own_counts(alike_so_far=False)
 
     def _classify(self, values: Floats, sign: int) -> None:
         self.facts["values"] += sign * len(values)
         self.facts["zeros"] += sign * int(np.count_nonzero(values == 0))
         self.facts["negatives"] += sign * int(np.count_nonzero(values < 0))
 
-    def _amounts(self, readings: Readings) -> list[tuple[str, Floats | None]]:
-        """What each event adds to each part of a cell. None stands for 1."""
-        summed = readings[1:] if self.metric.kind == "quantile" else readings
-        return list(zip(self._parts, [None, *summed], strict=True))
-
-    def _read(self, table: Table, side: Side, seats: Seats, suffix: str = "") -> list[Floats]:
-        """These users' counts, sums and bases. A base is what a sum is divided by."""
-        parts = [table[part + suffix].take(side.rows) for part in self._parts]
-        parts[0] = parts[0].astype(np.float64, copy=False)
-        if seats.seated is not None:
-            parts = [part * seats.seated for part in parts]
-        return [parts[0], parts[1], parts[-1] if self.metric.denominator else parts[0]]
-
-    def _summarise(self, side: Side, last_share: float) -> Sums:
-        sums: Sums = {}
-        pivot, size = self._pivots[side.arm], len(side.rows)
-        past = self.history.predict(side.rows) if self.history else None
-        whole = np.zeros((self.whole_views, H + (past is not None), size))
-        absent = np.zeros((1, H, size)) if self.facts["any_missing"] else None
-        for seats in side.seats:
-            stage, cells = seats.stage, self._cells[seats.stage.name]
-            counts, totals, bases = self._read(cells, side, seats)
-            if stage.compared and absent is not None:
-                self._add_missing(absent[0], side, seats, counts)
-            if self.metric.per_user:
-                counts = bases = np.minimum(counts, 1.0)
-                totals = counts * (totals if self.metric.per_user == "sum" else totals.clip(0, 1))
-            excess = totals - pivot * bases if pivot else totals
-            if stage.compared:
-                weights = self._weights(counts, past) * stage.weight(side.arm)
-                whole[:, X] += weights * excess
-                whole[:, N] += weights * bases
-            if self.plan.staged and seats.fades is not None:
-                views = self._stage_views(side, seats, [counts, totals, bases], whole.shape[1])
-                sums[stage.name, "views"] = _products(views, past)
-                if self.plan.recent and last_share <= stage.share < 1:
-                    sums[stage.name, "activity"] = _by_activity(counts, excess, bases, past)
-        sums[WHOLE, "views"] = _products(whole, past)
-        if absent is not None:
-            sums[WHOLE, "missing"] = _products(absent, None)
-        return sums
-
-    def _weights(self, counts: Floats, past: tuple[Floats, Floats] | None) -> Floats:
-        """By view and user: the weight of each event."""
-        weights = np.ones((self.whole_views, len(counts)))
-        weights[DECLARED] = capped(counts, self.plan.cap)
-        if self.plan.sharpened:
-            for view, correlation in enumerate(weightings.CORRELATIONS, 2):
-                weights[view] = weightings.correlated(counts, correlation)
-            if past is not None:
-                typical = self.history.typical
-                scaled = self.metric.kind != "rate" and typical > 0
-                levels = np.clip(1 + past[0] / typical, 0.25, 4.0) if scaled else 1.0
-                weights[-1] = weightings.informed(counts, past[1], levels)
-        return weights
-
-    def _stage_views(self, side: Side, seats: Seats, cell: list[Floats], terms: int) -> Floats:
-        cells, upset = self._cells[seats.stage.name], self._upset[seats.stage.name]
-        calm = cell
-        if upset.size:
-            calm = [
-                all - some for all, some in zip(cell, self._read(upset, side, seats), strict=True)
-            ]
-        sources = [(calm, capped(calm[0], self.plan.cap)), (cell, np.ones(1))]
-        if self.plan.recent and seats.fades is not None:
-            for memory, fades in enumerate(seats.fades):
-                recent = self._read(cells, side, seats, str(memory))
-                sources.append((recent, fades * capped(recent[0], self.plan.recent_cap)))
-        views, pivot = np.empty((len(sources), terms, len(side.rows))), self._pivots[side.arm]
-        for view, ((_, totals, bases), weights) in zip(views, sources, strict=True):
-            np.multiply(weights, totals - pivot * bases if pivot else totals, out=view[X])
-            np.multiply(weights, bases, out=view[N])
-        return views
-
-    def _add_missing(self, terms: Floats, side: Side, seats: Seats, counts: Floats) -> None:
-        missing = self._cells[seats.stage.name]["missing"].take(side.rows)
-        if self._sampled:  # An exposure that no outcome came for, whether by design or by failure.
-            missing = np.maximum(seats.stage.cells["events"].take(side.rows) - counts, 0)
-        if seats.seated is not None:
-            missing = missing * seats.seated
-        weights = capped(counts + missing, self.plan.share_cap) * seats.stage.weight(side.arm)
-        terms[X] += weights * missing
-        terms[N] += weights * (counts + missing)
+    def _amounts(self, readings: Readings) -> list[Floats]:
+        """What each event adds to a cell's sum, and to a ratio's base."""
+        return list(readings[1:] if self.metric.kind == "quantile" else readings)
 
 
-def _products(terms: Floats, past: tuple[Floats, Floats] | None) -> Floats:
-    """By view: the summary of `terms`, whose rows X and N are filled in."""
-    terms[:, ONE] = 1.0
-    if past is not None:
-        np.multiply(terms[:, N], past[0], out=terms[:, H])
-    products: Floats = np.vecdot(terms[:, :, None], terms[:, None])
-    products[:, ONE, ONE] = np.count_nonzero(terms[0, N])
-    return products
-
-
-def _by_activity(
-    counts: Floats, excess: Floats, bases: Floats, past: tuple[Floats, Floats] | None
-) -> Floats:
-    levels, each = np.frexp(counts)[1].astype(np.intp), 1 / np.maximum(counts, 1)
-    terms = [counts * each, excess * each, bases * each]
-    if past is not None:
-        terms.append(terms[N] * past[0])
-    return np.array([np.bincount(levels, term, ACTIVITY_LEVELS) for term in terms])
+def _fade_views(views: Floats, seconds: float) -> None:
+    left = fade(np.array([seconds]))[1:, :, None]
+    views[RECENT:, X:] *= left
+    views[RECENT:, :, X:] *= left

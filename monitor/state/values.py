@@ -8,6 +8,7 @@ from monitor.arrays import CANARY, CONTROL, Codes, Floats
 from monitor.contract import Metric
 from monitor.events.columns import Column
 from monitor.events.text import map_labels
+from monitor.state.exports import ValuesExport
 from monitor.state.table import Shelf
 
 _MOST_VERSIONS, _LONGEST_VERSION = 20, 80
@@ -47,16 +48,7 @@ class Values:
 
     def versions(self, labels: Column) -> Codes:
         """A small number for each scorer's version, or -1 where none is named."""
-        known: list[str] = self._facts["versions"]
-
-        def number(label: str) -> int:
-            label = label[:_LONGEST_VERSION]
-            if label not in known and len(known) < _MOST_VERSIONS:
-                known.append(label)
-                self._facts["scored"].append(0)
-            return known.index(label) if label in known else _MOST_VERSIONS - 1
-
-        return map_labels(labels, number, -1).astype(np.int8)
+        return map_labels(labels, self._number, -1).astype(np.int8)
 
     def count(self, values: Floats, arms: Codes, versions: Codes | None, sign: int = 1) -> None:
         """Count the rollout's events, before they are `filled`; with `sign` -1, take them back."""
@@ -72,3 +64,23 @@ class Values:
         if versions is not None:
             for number, count in enumerate(np.bincount(versions[known & (versions >= 0)]).tolist()):
                 self._facts["scored"][number] += sign * count
+
+    def export(self) -> ValuesExport:
+        facts = self._facts
+        return ValuesExport(
+            facts["gaps"], dict(zip(facts["versions"], facts["scored"], strict=True))
+        )
+
+    def absorb(self, shard: ValuesExport) -> None:
+        self._facts["gaps"] = np.add(self._facts["gaps"], shard.gaps).tolist()
+        for version, count in shard.scored.items():
+            number = self._number(version)
+            self._facts["scored"][number] += count
+
+    def _number(self, version: str) -> int:
+        known: list[str] = self._facts["versions"]
+        version = version[:_LONGEST_VERSION]
+        if version not in known and len(known) < _MOST_VERSIONS:
+            known.append(version)
+            self._facts["scored"].append(0)
+        return known.index(version) if version in known else _MOST_VERSIONS - 1
