@@ -1,15 +1,18 @@
 """`python -m tests.benchmarks [NAME...]`: every benchmark, or those named."""
 
 import importlib
-import importlib.util
+import multiprocessing
 import os
 import platform
 import sys
 
 NAMES = (
+    "matrix",
     "library",
     "looks",
     "replay",
+    "memory",
+    "state",
     "kafka",
     "latency",
     "join",
@@ -23,14 +26,19 @@ NAMES = (
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the `monitor` command does.
-    present = [name for name in NAMES if importlib.util.find_spec(f"tests.benchmarks.{name}")]
-    if unknown := set(sys.argv[1:]) - set(present):
-        sys.exit(f"no benchmark {', '.join(sorted(unknown))}: choose from {', '.join(present)}")
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"no benchmark {', '.join(sorted(unknown))}: choose from {', '.join(NAMES)}")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
-    for name in sys.argv[1:] or present:
+    failed = []
+    for name in sys.argv[1:] or NAMES:
         benchmark = importlib.import_module(f"tests.benchmarks.{name}")
         print(f"\n{name}: {benchmark.__doc__.splitlines()[0]}", flush=True)
-        benchmark.main()
+        # A process each, so that none inherits another's memory.
+        process = multiprocessing.get_context("spawn").Process(target=benchmark.main)
+        process.start()
+        process.join()
+        failed += [name] if process.exitcode else []
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What assigning one user costs, beside a bare SHA-256: `python -m tests.benchmarks.assign`."""
+"""What assigning one user costs, beside a bare SHA-256."""
 
 import logging
 import socket
@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from monitor.assignment.sha256 import buckets
 from monitor.client import Client
+from tests.benchmarks.workload import row
 
 TARGET = 3.0
 
@@ -27,9 +28,5 @@ def main() -> None:
             rounds = [[timeit.timeit(job, number=1) for job in jobs.values()] for _ in range(30)]
     best = [min(seconds) / len(users) for seconds in zip(*rounds, strict=True)]
     for name, seconds in zip(jobs, best, strict=True):
-        print(f"{name:22}{seconds * 1e9:6.0f} ns a user {seconds / best[0]:6.2f}x")
+        row(name, f"{seconds * 1e9:.0f} ns", f"{seconds / best[0]:.2f}x")
     print(f"The target for client.assign is at most {TARGET:g}x.")
-
-
-if __name__ == "__main__":
-    main()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from tests.benchmarks.workload import CONTRACT, events
+from tests.benchmarks.workload import CONTRACT, events, row
 
 TARGET_SECONDS = 120
 CONTRACTS = {
@@ -20,6 +20,7 @@ CONTRACTS = {
 
 
 def main() -> None:
+    row("", "rollouts", "CPU", "wall")
     with tempfile.TemporaryDirectory() as folder:
         log, contract = Path(folder, "log.parquet"), Path(folder, "contract.toml")
         pq.write_table(events(1_000_000), log)
@@ -32,5 +33,5 @@ def main() -> None:
             *_, user, system, wall = (
                 now - then for now, then in zip(os.times(), before, strict=True)
             )
-            print(f"{name:<46}{wall:>8.0f} s, {user + system:.0f} CPU-seconds, {rollouts} rollouts")
+            row(name, str(rollouts), f"{user + system:.0f} s", f"{wall:.0f} s")
     print(f"The target is under {TARGET_SECONDS} s.")

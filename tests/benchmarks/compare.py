@@ -14,7 +14,7 @@ from scipy.stats import bootstrap
 from monitor import compare
 from monitor.stats.pairs import Pairs
 from monitor.stats.resample import percentile
-from tests.benchmarks.workload import cpu_seconds
+from tests.benchmarks.workload import cpu_seconds, row
 
 RESAMPLES = 10_000
 
@@ -38,7 +38,7 @@ def theirs(scores, draws_at_once):
 
 def main() -> None:
     random = np.random.default_rng(0)
-    print("Scores         Items       Ours      SciPy    Ratio   Our peak    compare")
+    row("", "ours", "SciPy", "ratio", "our peak", "compare")
     for items in (100, 1_000, 10_000, 100_000):
         repeats = 3 if items < 10_000 else 1
         for name, scores in (
@@ -53,13 +53,7 @@ def main() -> None:
             ours(scores)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            print(
-                f"{name:12}{items:>8,}{mine * 1e3:>8,.1f} ms{rival * 1e3:>8,.0f} ms"
-                f"{rival / mine:>8,.1f}x{peak / 1e6:>8.0f} MB"
-                f"{cpu_seconds(partial(whole, scores), repeats) * 1e3:>8,.0f} ms",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+            entire = cpu_seconds(partial(whole, scores), repeats)
+            times = [f"{seconds * 1e3:,.1f} ms" for seconds in (mine, rival, entire)]
+            beside = f"{rival / mine:,.1f}x", f"{peak / 1e6:.0f} MB"
+            row(f"{items:,} items, {name}", *times[:2], *beside, times[2])

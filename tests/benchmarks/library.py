@@ -2,15 +2,7 @@
 
 from functools import partial
 
-from monitor import Contract, Experiment
-from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, show
-
-
-def ingest(batches: list) -> None:
-    experiment = Experiment(Contract.parse(CONTRACT))
-    for batch in batches:
-        experiment.ingest(batch)
-    experiment.look()
+from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, ingest, show
 
 
 def main() -> None:
@@ -24,5 +16,5 @@ def main() -> None:
         ):
             batches = [table[start : start + size] for start in range(0, count, size)]
             batches = [batch.to_pydict() for batch in batches] if form == "lists" else batches
-            seconds = cpu_seconds(partial(ingest, batches))
+            seconds = cpu_seconds(partial(ingest, CONTRACT, [(batch, None) for batch in batches]))
             show(f"{form}, {size:,} a batch, {ids} ids", count, seconds)

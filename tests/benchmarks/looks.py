@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from monitor import Contract, Experiment
-from tests.benchmarks.workload import CONTRACT
+from tests.benchmarks.workload import CONTRACT, row
 
 TARGET = 2.0
 LOOKS = 200
@@ -39,5 +39,5 @@ def main() -> None:
             spent[users].append(time.process_time() - start)
     few, many = (statistics.median(spent[users]) for users in sizes)
     for users, seconds in zip(sizes, (few, many), strict=True):
-        print(f"{f'a look at {users:,} users':<46}{seconds * 1000:>8.2f} ms")
+        row(f"a look at {users:,} users", f"{seconds * 1000:.2f} ms")
     print(f"The ratio is {many / few:.2f}; the target is at most {TARGET:g}.")

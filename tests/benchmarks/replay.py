@@ -1,30 +1,40 @@
 """`replay` with all its looks, beside DuckDB reading, de-duplicating and grouping by user."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import numpy as np
 
 from monitor import Contract
-from monitor.offline.replay import replay
 from monitor.sources.files import Dialect, Log
-from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, plain_totals, show
+from tests.benchmarks.workload import (
+    CONTRACT,
+    cpu_seconds,
+    events,
+    plain_totals,
+    replayed,
+    row,
+    saved,
+    show,
+)
 
-EVENTS = 1_000_000
-FILES = {
-    "log.csv": "ts",
-    "log.jsonl": "ts",
-    "log.parquet": "ts",
-    "shuffled.parquet": "hash(event_id)",
-}
+EVENTS, FEW_EVENTS, ROUNDS, TARGET = 1_000_000, 1_000, 3, 0.5
+FILES = ("log.csv", "log.jsonl", "log.parquet", "shuffled.jsonl")
 
 
 def ours(path: Path) -> None:
-    contract = Contract.parse(CONTRACT)
-    report = replay(contract, Log(contract, [path], Dialect()), lambda step, done: None)
+    report = replayed(CONTRACT, path)
     assert report.events.control + report.events.canary == EVENTS
-    assert report.verdict == "promote"  # After a stop there would be no more looks to pay for.
+
+
+def only_reading(path: Path) -> None:
+    log = Log(Contract.parse(CONTRACT), [path], Dialect())
+    assert sum(map(len, log.events(lambda step, done: None, ""))) == EVENTS
 
 
 def grouped(path: Path) -> None:
@@ -40,15 +50,31 @@ def plain(path: Path) -> None:
         plain_totals(lines)
 
 
+def whole_command(folder: Path) -> float:
+    """CPU-seconds on a small file, nearly all of them for starting."""
+    (contract := folder / "contract.toml").write_text(CONTRACT)
+    log, before = saved(events(FEW_EVENTS), folder / "small.jsonl"), sum(os.times()[2:4])
+    for _ in range(ROUNDS):
+        command = [sys.executable, "-m", "monitor", "replay", contract, log]
+        assert subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 3
+    return (sum(os.times()[2:4]) - before) / ROUNDS
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        database.register("events", events(EVENTS))
-        for name, order in FILES.items():
-            path = Path(folder, name)
-            database.execute(f"COPY (SELECT * FROM events ORDER BY {order}) TO '{path}'")
-            seconds, rival = cpu_seconds(partial(ours, path)), cpu_seconds(partial(grouped, path))
+    table = events(EVENTS)
+    shuffled = table.take(np.random.default_rng(0).permutation(EVENTS))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in FILES:
+            path = saved(shuffled if "shuffled" in name else table, Path(folder, name))
+            jobs = [partial(job, path) for job in (ours, only_reading, grouped)]
+            # In turn, so that a busy machine slows all alike.
+            rounds = [[cpu_seconds(job, 1) for job in jobs] for _ in range(ROUNDS)]
+            seconds, reading, rival = map(min, zip(*rounds, strict=True))
             show(f"replay {name}", EVENTS, seconds, f"{rival / seconds:.2f}x DuckDB")
-            show(f"  DuckDB on {name}", EVENTS, rival)
-            if path.suffix == ".jsonl":
-                rival = cpu_seconds(partial(plain, path), repeats=2)
+            show("  its reading and sorting alone", EVENTS, reading)
+            show("  DuckDB", EVENTS, rival)
+            if name == "log.jsonl":
+                rival = cpu_seconds(partial(plain, path), repeats=1)
                 show("  json and dicts", EVENTS, rival, f"replay is {rival / seconds:.2f}x this")
+        row(f"the whole command on {FEW_EVENTS:,} events", f"{whole_command(Path(folder)):.2f} s")
+    print(f"The target for JSON Lines is at least {TARGET:g}x.")

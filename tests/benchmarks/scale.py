@@ -17,7 +17,7 @@ from monitor.sources.follow import followed_file
 from monitor.sources.source import Position
 from monitor.store.database import Store
 from monitor.store.run import StoredRun
-from tests.benchmarks.workload import CONTRACT
+from tests.benchmarks.workload import CONTRACT, row
 from tests.parts.monitor import Monitor
 
 EVENTS_A_USER = 3
@@ -95,11 +95,15 @@ def main():
                 spent, grown, pauses = fresh.submit(build, Path(scratch), users).result()
             stored = (Path(scratch) / "state" / "monitor.sqlite").stat().st_size
             serving, counting, scrape = restart(Path(scratch), users)
-        print(
-            f"{users:,} users: {spent / events * 1e6:.2f} CPU-µs and {grown / events:.0f} bytes an"
-            f" event; {stored / 1e6:,.0f} MB on disk\n"
-            f"  a checkpoint takes {np.median(pauses):.2f} s, and {max(pauses):.2f} s at most\n"
-            f"  a restart serves after {serving:.1f} s and counts after {counting:.1f} s;"
-            f" the slowest scrape meanwhile takes {scrape:.2f} s",
-            flush=True,
-        )
+        row(f"{users:,} users")
+        row("  CPU an event", f"{spent / events * 1e6:.2f} µs")
+        row("  peak memory an event", f"{grown / events:.0f} bytes")
+        row("  state on disk", f"{stored / 1e6:,.0f} MB")
+        for name, seconds in {
+            "the median checkpoint": np.median(pauses),
+            "the longest checkpoint": max(pauses),
+            "a restart, until it serves": serving,
+            "a restart, until it counts": counting,
+            "the slowest scrape meanwhile": scrape,
+        }.items():
+            row(f"  {name}", f"{seconds:.2f} s")
