@@ -1,6 +1,6 @@
 """Any table that a caller may hold, as Arrow columns looked up by field name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,12 @@ class Columns:
     """A mapping of names to lists or arrays, or a pandas, polars or Arrow table."""
 
     def __init__(self, table: Any) -> None:
-        if isinstance(table, Mapping):
+        self._found: dict[str, Column | None] = {}
+        self._read: dict[object, NDArray[Any]] = {}
+        self._raw: dict[str, Any]
+        if isinstance(table, Columns):
+            self._raw, self._found, self._read = table._raw, table._found, table._read
+        elif isinstance(table, Mapping):
             self._raw = dict(table)
         elif hasattr(table, "columns"):
             names = getattr(table, "column_names", table.columns)
@@ -34,7 +39,12 @@ class Columns:
         if len(set(lengths.values())) > 1:
             raise InputError(f"columns must be equally long, and these have {lengths} rows")
         self.size = next(iter(lengths.values()), 0)
-        self._found: dict[str, Column | None] = {}
+
+    def only(self, names: Iterable[str]) -> "Columns":
+        """These columns alone. Whatever one such part converts or reads, all parts share."""
+        part = Columns(self)
+        part._raw = {name: self._raw[name] for name in names}
+        return part
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +61,14 @@ class Columns:
             empty = column is None or column.null_count == len(column)
             self._found[field] = None if empty else column
         return self._found[field]
+
+    def read(self, column: Column, reader: Callable[[Column], NDArray[Any]]) -> NDArray[Any]:
+        """A copy of `reader(column)`, which for a column that `get` gave is worked out once."""
+        if not any(column is found for found in self._found.values()):
+            return reader(column)
+        if (key := (id(column), reader)) not in self._read:
+            self._read[key] = reader(column)
+        return self._read[key].copy()
 
 
 def as_arrow(raw: Any) -> Column:

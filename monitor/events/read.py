@@ -34,15 +34,16 @@ def read_events(
     hashed = contract.assignment.scheme not in ("observed", "per_request")
 
     users, ids = _users(fields, columns), columns.get(fields.id)
-    user = _keys(users, size)
+    user = _keys(columns, users)
     request = np.zeros(size, np.uint64)
     if source is None:
         served, share = _arms(fields, run, columns), _numbers(columns, fields.share)
     else:
         served, share = np.full(size, NO_ARM, np.int8), np.full(size, np.nan)
         if named := contract.sources[source].request:
-            request = _keys(columns.get(named), size)
-    time = np.full(size, np.nan) if (raw := columns.get(fields.time)) is None else read_seconds(raw)
+            request = _keys(columns, columns.get(named))
+    stamps = columns.get(fields.time)
+    time = np.full(size, np.nan) if stamps is None else columns.read(stamps, read_seconds)
     if times is not None:
         time = np.where(np.isnan(time), times, time)
     # Whoever names a time field expects one: a misspelt name must not switch off `min_duration`.
@@ -79,7 +80,7 @@ def read_events(
         source=np.full(size, [None, *contract.sources].index(source), np.int8),
         time=time,
         user=user,
-        id=_keys(ids, size),
+        id=_keys(columns, ids),
         request=request if contract.sources else None,
         served=np.maximum(served, NO_ARM),
         share=share.round(6),
@@ -101,8 +102,8 @@ def _users(fields: Fields, columns: Columns) -> Column | None:
     return found[0] if found else None
 
 
-def _keys(ids: Column | None, size: int) -> Keys:
-    return np.zeros(size, np.uint64) if ids is None else read_keys(ids)
+def _keys(columns: Columns, ids: Column | None) -> Keys:
+    return np.zeros(columns.size, np.uint64) if ids is None else columns.read(ids, read_keys)
 
 
 def _spelled(ids: Column | None, size: int) -> Column:

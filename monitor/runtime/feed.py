@@ -112,7 +112,7 @@ class Feed:
     def _deliver(self, reading: Reading) -> bool:
         """False if a run has joined meanwhile, whose fields were not decoded."""
         decoders = self._decoders
-        decoded = decoders[reading.source].decode(reading.messages.values)
+        decoded = decoders[reading.source].tabulate(reading.messages.values)
         with self._owner.deciding():
             if self._ending.is_set():
                 return True

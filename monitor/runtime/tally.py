@@ -11,10 +11,11 @@ from monitor.decide.report import Report
 from monitor.events.batch import Events, Rejection
 from monitor.experiment import Experiment
 from monitor.pacing import looks
+from monitor.runtime.reading import events_of
 from monitor.runtime.status import Progress
 from monitor.runtime.watermark import Watermark
 from monitor.sources.decode import Decoded
-from monitor.sources.source import SOURCE_STRIDE, Messages, Position, Reading
+from monitor.sources.source import SOURCE_STRIDE, Messages, Position, Reading, by_partition
 from monitor.store.run import StoredRun
 from monitor.trail import extended
 
@@ -102,19 +103,12 @@ class Tally:
         self, reading: Reading, decoded: Decoded, seen: dict[int, int], now: float
     ) -> Events:
         messages, source = reading.messages, reading.source
-        self.experiment.saw_fields(filter(str.isprintable, decoded.keys))
-        events = self.experiment.read(
-            {name: decoded.columns[name] for name in self.experiment.contract.fields_of(source)},
-            source,
-            times=messages.written if messages.stamped else self._times_of_lines(messages),
-            partition=messages.partitions,
-            positions=messages.offsets,
-        )
-        for row, fault in decoded.faults.items():
-            events.rejection[row], events.time[row] = Rejection[fault.upper()], np.nan
+        times = messages.written if messages.stamped else self._times_of_lines(messages)
+        events = events_of(self.experiment, reading, decoded, times)
 
-        parts, places = np.unique(messages.partitions, return_inverse=True)
-        new = messages.offsets >= np.take([seen.get(part, 0) for part in parts.tolist()], places)
+        new = np.ones(len(events), np.bool_)
+        for part, rows in by_partition(messages.partitions):
+            new[rows] = messages.offsets[rows] >= seen.get(part, 0)
         if not messages.stamped and self._stored.history_from is not None:
             # A file cannot be entered at a time, so its old lines are passed over here.
             new &= ~(events.time < self._stored.history_from)
@@ -138,7 +132,8 @@ class Tally:
 
     def _count(self, events: Events | None) -> None:
         if events:
-            events = dataclasses.replace(events, partition=events.partition % SOURCE_STRIDE)
+            if self.experiment.contract.sources:
+                events = dataclasses.replace(events, partition=events.partition % SOURCE_STRIDE)
             for report in looks(self.experiment, self._pacer, events):
                 self.report, self._trail = report, extended(self._trail, report)
             self._unseen = True

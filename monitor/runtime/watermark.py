@@ -1,14 +1,13 @@
 """Holds events back until every partition has been read as far, and lets them go in time order."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from monitor.arrays import Floats
 from monitor.events.batch import Events, Rejection
-from monitor.sources.source import Position, Survey
+from monitor.sources.source import Position, Survey, by_partition
 
 MOST_WAITING = 200_000
 _NEIGHBOURS = 31  # A clock is wild if most of this many neighbouring events disagree with it.
@@ -36,9 +35,8 @@ class Watermark:
 
     def hold(self, events: Events) -> None:
         """Take events that are grouped by partition, and in order within each."""
-        starts = np.flatnonzero(np.diff(events.partition, prepend=-1)).tolist()
-        for start, end in zip(starts, [*starts[1:], len(events)], strict=False):
-            self._lanes[int(events.partition[start])].hold(events[start:end], self._most_waiting)
+        for part, rows in by_partition(events.partition):
+            self._lanes[part].hold(events[rows], self._most_waiting)
 
     def release(self, read: Position, survey: Survey) -> Events | None:
         """What may go, now that the log has been read up to `read`."""
@@ -70,13 +68,13 @@ class Watermark:
         return self._take({part: len(lane) for part, lane in self._lanes.items()})
 
     def waiting(self) -> Events | None:
-        batches = [lane.events for lane in self._lanes.values() if lane.events]
+        batches = [batch for lane in self._lanes.values() for batch in lane.batches]
         return Events.concat(batches) if batches else None
 
     def position(self, read: Position) -> Position:
         """Where to read from to get again all that has not been let go."""
         waiting = {
-            part: int(lane.events.position[0]) for part, lane in self._lanes.items() if lane.events
+            part: int(lane.batches[0].position[0]) for part, lane in self._lanes.items() if lane
         }
         return Position(read.log, read.offsets | waiting, read.since)
 
@@ -95,10 +93,12 @@ class Watermark:
 
     def _take(self, counts: dict[int, int]) -> Events | None:
         taken = [self._lanes[part].take(count) for part, count in sorted(counts.items()) if count]
-        if len(taken) < 2:
-            return taken[0][0] if taken else None
-        order = np.concatenate([ranks for _, ranks in taken]).argsort(kind="stable")
-        return Events.concat([events for events, _ in taken])[order]
+        if not taken:
+            return None
+        events = Events.concat([batch for batches, _ in taken for batch in batches])
+        if len(taken) == 1:
+            return events
+        return events[np.concatenate([ranks for _, ranks in taken]).argsort(kind="stable")]
 
 
 def _has_receded(survey: Survey, goal: Survey) -> bool:
@@ -114,7 +114,7 @@ class _Lane:
     """
 
     def __init__(self) -> None:
-        self.events: Events | None = None
+        self.batches: deque[Events] = deque()
         self.frontier = -math.inf  # How far in event time the partition has been read.
         self._ranks: Floats = np.empty(0)
         self._recent: Floats = np.empty(0)
@@ -125,28 +125,35 @@ class _Lane:
     def hold(self, events: Events, most_waiting: int) -> None:
         # Events of other experiments may go by other clocks: they follow the one before them.
         timed = (events.rejection == Rejection.NONE) & np.isfinite(events.time)
-        times = events.time[timed]
+        times = own_times = events.time[timed]
         if (times[1:] < times[:-1]).any():
-            times = median_filter(times, _NEIGHBOURS, mode="nearest")
-        ranks = np.append(self.frontier, times)[timed.cumsum()]
-        self._ranks = np.sort(np.concatenate([self._ranks, ranks]), kind="stable")
-        self.events = Events.concat([self.events, events]) if self.events else events
+            from scipy.ndimage import median_filter  # Slow to import.
 
-        self._recent = np.append(self._recent, events.time[timed])[-_NEIGHBOURS:]
+            times = median_filter(times, _NEIGHBOURS, mode="nearest")
+        ranks = times if timed.all() else np.append(self.frontier, times)[timed.cumsum()]
+        self._ranks = np.sort(np.concatenate([self._ranks, ranks]), kind="stable")
+        self.batches.append(events)
+
+        self._recent = np.append(self._recent, own_times[-_NEIGHBOURS:])[-_NEIGHBOURS:]
         if self._recent.size:
             self.frontier = float(np.sort(self._recent)[(self._recent.size - 1) // 2])
         if len(self) > most_waiting:  # Times that run backwards must not fill the memory.
             self.frontier = max(self.frontier, float(self._ranks[-most_waiting - 1]))
 
     def below(self, offset: int) -> int:
-        return int(self.events.position.searchsorted(offset)) if self.events else 0
+        return sum(int(batch.position.searchsorted(offset)) for batch in self.batches)
 
     def until(self, time: float) -> int:
         return int(self._ranks.searchsorted(time, "right"))
 
-    def take(self, count: int) -> tuple[Events, Floats]:
-        assert self.events
-        taken = self.events[:count], self._ranks[:count]
-        self.events = self.events[count:] if count < len(self) else None
-        self._ranks = self._ranks[count:]
-        return taken
+    def take(self, count: int) -> tuple[list[Events], Floats]:
+        ranks, self._ranks = self._ranks[:count], self._ranks[count:]
+        taken = []
+        while count:
+            batch = self.batches.popleft()
+            if len(batch) > count:
+                self.batches.appendleft(batch[count:])
+                batch = batch[:count]
+            taken.append(batch)
+            count -= len(batch)
+        return taken, ranks

@@ -80,10 +80,13 @@ class Witness(Experiment):
 def lanes(contract: Contract, events: Events) -> tuple[Rows, list[str]]:
     """The names of the partitions that occur, and before that each event's place among them."""
     sources = ["", *(f"{name}/" for name in contract.sources)]
-    numbers = (events.partition % SOURCE_STRIDE).astype(np.intp) * len(sources) + events.source
-    used = np.unique(numbers)
-    names = [f"{sources[lane % len(sources)]}{lane // len(sources)}" for lane in used.tolist()]
-    return used.searchsorted(numbers), names
+    numbers = events.partition.astype(np.intp)
+    if contract.sources:
+        numbers = numbers % SOURCE_STRIDE * len(sources) + events.source
+    occurs = np.bincount(numbers) > 0
+    used = np.flatnonzero(occurs).tolist()
+    names = [f"{sources[lane % len(sources)]}{lane // len(sources)}" for lane in used]
+    return (occurs.cumsum() - 1).take(numbers), names
 
 
 def spans(contract: Contract, events: Events) -> tuple[Offsets, Offsets]:

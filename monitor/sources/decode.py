@@ -5,14 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+
+from monitor.events.columns import Column, Columns, as_arrow
 
 MAX_MESSAGE_BYTES = 4 << 20
 _SAMPLES = 4
+_AT_ONCE = 1500  # So many messages' Python objects stay in the processor's cache.
 _SCALAR = str | int | float | bool | None
 _UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are ValueErrors.
 
@@ -21,9 +26,14 @@ _UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are 
 class Decoded:
     """One row for each message. That of a message in `faults` holds only None."""
 
-    columns: dict[str, list[Any]]
+    columns: dict[str, Any]  # Lists or, from `tabulate`, Arrow arrays.
     faults: dict[int, str]  # By row: the label of a Rejection.
     keys: frozenset[str]  # Of the first few messages, to show to whoever misspelt a field.
+
+    @cached_property
+    def table(self) -> Columns:
+        """For all runs that read these messages, so that each column is converted once."""
+        return Columns(self.columns)
 
 
 class Decoder:
@@ -57,6 +67,19 @@ class Decoder:
         samples = map(_decode_leniently, messages[:_SAMPLES])
         keys = frozenset(key for found in samples if isinstance(found, dict) for key in found)
         return Decoded(columns, faults, keys)
+
+    def tabulate(self, messages: Sequence[bytes]) -> Decoded:
+        """As `decode`, into Arrow columns. For many messages it is the quicker."""
+        pieces: dict[str, list[Column]] = {name: [] for name in self.fields}
+        faults: dict[int, str] = {}
+        keys: frozenset[str] = frozenset()
+        for start in range(0, len(messages), _AT_ONCE):
+            decoded = self.decode(messages[start : start + _AT_ONCE])
+            for name, own in pieces.items():
+                own.append(as_arrow(decoded.columns[name]))
+            faults |= {start + row: fault for row, fault in decoded.faults.items()}
+            keys |= decoded.keys
+        return Decoded({name: _joined(own) for name, own in pieces.items()}, faults, keys)
 
     def decode_lines(self, lines: bytes) -> Decoded:
         """As `decode` of each line, but quicker. The last line has its end too.
@@ -104,29 +127,41 @@ class _Shape:
                 inner[outer].append(rest)
         self._inner = {outer: _Shape(names) for outer, names in inner.items()}
         self._fields = fields
-        self._attributes = {key: f"f{number}" for number, key in enumerate([*fields, *inner])}
+        self._keys = [*fields, *inner]
+        attributes = {key: f"f{number}" for number, key in enumerate(self._keys)}
         types: dict[str, Any] = dict.fromkeys(fields, _SCALAR)
         types |= {outer: shape.type | None for outer, shape in self._inner.items()}
         self.type: Any = msgspec.defstruct(
             "Event",
-            [(self._attributes[key], kind, None) for key, kind in types.items()],
-            rename={attribute: key for key, attribute in self._attributes.items()},
+            [(attributes[key], kind, None) for key, kind in types.items()],
+            rename={attribute: key for key, attribute in attributes.items()},
             gc=False,
         )
         self.blank = self.type()
 
     def columns(self, rows: list[Any]) -> dict[str, list[Any]]:
-        columns = {name: self._column(name, rows) for name in self._fields}
+        # Twice as quick as getting each field of each row.
+        values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, rows), [])
+        own = {key: values[at :: len(self._keys)] for at, key in enumerate(self._keys)}
+        columns = {name: own[name] for name in self._fields}
         for outer, shape in self._inner.items():
-            objects = [row or shape.blank for row in self._column(outer, rows)]
+            objects = [row or shape.blank for row in own[outer]]
             for rest, nested in shape.columns(objects).items():
                 name = f"{outer}.{rest}"
                 pairs = zip(columns[name], nested, strict=True)
                 columns[name] = [inside if flat is None else flat for flat, inside in pairs]
         return columns
 
-    def _column(self, key: str, rows: list[Any]) -> list[Any]:
-        return list(map(attrgetter(self._attributes[key]), rows))
+
+def _joined(pieces: list[Column]) -> Column:
+    kinds = {piece.type for piece in pieces if piece.null_count < len(piece)}
+    if len(kinds) > 1:
+        return as_arrow([value for piece in pieces for value in piece.to_pylist()])
+    if not kinds:
+        return pa.nulls(sum(map(len, pieces)))
+    (kind,) = kinds
+    typed = [piece if piece.type == kind else pa.nulls(len(piece), kind) for piece in pieces]
+    return pa.concat_arrays(typed)
 
 
 def _decode_leniently(message: bytes) -> dict[str, Any] | str:

@@ -1,7 +1,8 @@
 """The seam between a live log, such as a topic or a growing file, and the service."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Protocol
 
 import msgspec
@@ -73,6 +74,17 @@ class Messages:
     offsets: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     written: Floats = field(default_factory=lambda: np.empty(0))  # By the wall clock; NaN: unknown.
     stamped: bool = True  # Whether `written` is each message's own time, not only an upper bound.
+
+
+def by_partition(partitions: NDArray[np.int32]) -> Iterator[tuple[int, slice]]:
+    """Each partition of messages or events that are grouped so, and its rows.
+
+    >>> list(by_partition(np.array([3, 3, 0])))
+    [(3, slice(0, 2, None)), (0, slice(2, 3, None))]
+    """
+    ends = (np.flatnonzero(partitions[1:] != partitions[:-1]) + 1).tolist()
+    for start, end in pairwise([0, *ends, len(partitions)] if len(partitions) else ()):
+        yield int(partitions[start]), slice(start, end)
 
 
 @dataclass(frozen=True)

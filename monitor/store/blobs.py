@@ -1,5 +1,6 @@
 """Values as they are stored: MessagePack in LZ4 frames, whose checksums show damage."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -9,15 +10,10 @@ import numpy as np
 
 from monitor.state.table import Changes
 
-PIECE_BYTES = 4 << 20  # Small enough to delete at once. SQLite takes no value over 1 GB.
+PIECE_BYTES = 1 << 20  # Small enough to stay in the processor's cache, and to delete at once.
 
 T = TypeVar("T")
-
-
-class _Array(msgspec.Struct, array_like=True):
-    kind: str
-    shape: tuple[int, ...]
-    content: memoryview
+_Layout = dict[str, tuple[str, tuple[int, ...]]]  # Each array's type and shape.
 
 
 def seal(value: object) -> bytes:
@@ -31,21 +27,29 @@ def unseal(blob: bytes, kind: type[T]) -> T:
 
 
 def pack(changes: Changes) -> Iterator[bytes]:
-    arrays = {
-        name: _Array(array.dtype.str, array.shape, array.reshape(-1).view(np.uint8).data)
-        for name, array in changes.items()
-    }
-    packed = memoryview(msgspec.msgpack.encode(arrays))
-    for start in range(0, len(packed), PIECE_BYTES):
-        yield _compress(packed[start : start + PIECE_BYTES])
+    """The arrays' layout, and then their bytes. No copy of the whole is ever made."""
+    yield seal({name: (array.dtype.str, array.shape) for name, array in changes.items()})
+    piece, filled = np.empty(PIECE_BYTES, np.uint8), 0
+    for array in changes.values():
+        rest = array.reshape(-1).view(np.uint8)
+        while rest.size:
+            count = min(rest.size, PIECE_BYTES - filled)
+            piece[filled : filled + count], rest = rest[:count], rest[count:]
+            filled = (filled + count) % PIECE_BYTES
+            if not filled:
+                yield _compress(piece.data)
+    if filled:
+        yield _compress(piece[:filled].data)
 
 
 def unpack(pieces: Iterable[bytes]) -> Changes:
-    arrays = msgspec.msgpack.decode(b"".join(map(_expand, pieces)), type=dict[str, _Array])
-    return {
-        name: np.frombuffer(array.content, array.kind).reshape(array.shape)
-        for name, array in arrays.items()
-    }
+    pieces = iter(pieces)
+    layout, content = unseal(next(pieces, b""), _Layout), b"".join(map(_expand, pieces))
+    changes, used = {}, 0
+    for name, (kind, shape) in layout.items():
+        changes[name] = np.frombuffer(content, kind, math.prod(shape), used).reshape(shape)
+        used += changes[name].nbytes
+    return changes
 
 
 def _compress(content: bytes | memoryview) -> bytes:

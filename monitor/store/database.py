@@ -1,6 +1,6 @@
 """What is stored. A checkpoint is one transaction of changes, position, verdict and records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,10 +42,11 @@ class Store:
         webhooks: Sequence[bytes] = (),
     ) -> None:
         """Store all or nothing. Without its `experiment`, a run's state expires."""
-        key, before, pieces = _key(stored), self._chain(stored), []
+        key, before = _key(stored), self._chain(stored)
+        pieces: Iterable[bytes] = ()
         if experiment:
             stripes = before.stripes(*experiment.weigh())
-            chain, pieces = before.after(stripes), list(pack(experiment.changes(stripes=stripes)))
+            chain, pieces = before.after(stripes), pack(experiment.changes(stripes=stripes))
         else:
             chain = before.expired()
         with self._connection.transaction():
@@ -57,13 +58,13 @@ class Store:
                 stored.candidate,
                 *map(seal, (stored, report, chain)),
             )
-            for number, piece in enumerate(pieces):
-                self._query(
-                    "INSERT INTO pieces VALUES (?, ?, ?, ?)", run, before.end, number, piece
-                )
+            count = 0
+            for piece in pieces:
+                self._query("INSERT INTO pieces VALUES (?, ?, ?, ?)", run, before.end, count, piece)
+                count += 1
             if chain.first > before.first:
                 self._query("INSERT OR REPLACE INTO litter VALUES (?, ?)", run, chain.first)
-            self.tidy(len(pieces) + 1)
+            self.tidy(count + 1)
             for record in records:
                 self._add_record(run, record)
             for body in webhooks:

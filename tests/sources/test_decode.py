@@ -1,10 +1,13 @@
 import json
 import math
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from monitor.events.columns import as_arrow
+from monitor.events.numbers import read_numbers
 from monitor.sources.decode import MAX_MESSAGE_BYTES, Decoder
 
 GOOD = b'{"user": "a", "ms": 1.5, "unread": [{"x": 1}]}'
@@ -66,3 +69,23 @@ def test_the_quick_path_and_the_lenient_one_agree(events, fields):
     messages = [json.dumps(event).encode() for event in events]
     lenient = Decoder([*fields, 'a "quoted" key']).decode(messages).columns
     assert Decoder(fields).decode(messages).columns == {name: lenient[name] for name in fields}
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.none() | _VALUES | st.floats(-9, 9) | st.just(...), max_size=7))
+def test_pieces_of_different_types_give_the_column_of_the_whole(values):
+    messages = [b"{" if value is ... else json.dumps({"a": value}).encode() for value in values]
+    whole = Decoder(["a"]).decode(messages)
+    with mock.patch("monitor.sources.decode._AT_ONCE", 2):
+        pieced = Decoder(["a"]).tabulate(messages)
+    assert pieced.faults == whole.faults
+    assert pieced.columns["a"].to_pylist() == as_arrow(whole.columns["a"]).to_pylist()
+
+
+def test_runs_that_share_a_table_see_their_own_fields_and_cannot_change_each_others():
+    table = Decoder(["user", "ms"]).tabulate([GOOD]).table
+    first, second = table.only(["ms"]), table.only(["user", "ms"])
+    reader = mock.Mock(side_effect=read_numbers)
+    first.read(first.get("ms"), reader)[:] = 0
+    assert second.read(second.get("ms"), reader).tolist() == [1.5]
+    assert (first.names, reader.call_count) == (["ms"], 1)

@@ -1,8 +1,11 @@
 """The faster client: confluent-kafka, which wraps librdkafka."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from monitor.sources.kafka.batches import Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.source import Messages
@@ -29,8 +33,12 @@ CONSUMER = {
     "auto.offset.reset": "error",
     "check.crcs": True,
     "fetch.wait.max.ms": FETCH_WAIT_MS,
+    # What is fetched far ahead has left the processor's cache by the time it is read.
+    "queued.min.messages": 20_000,
+    "max.partition.fetch.bytes": 1 << 18,
     "fetch.queue.backoff.ms": 10,  # By default, fetching rests a second whenever it is ahead.
 }
+_AT_ONCE = 1000
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
@@ -102,13 +110,18 @@ class Confluent:
         self, paused: Collection[int], most: int, wait_seconds: float
     ) -> tuple[Messages, dict[int, int]]:
         self._fetch_only(self._offsets.keys() - paused)
-        # Given time, the client would use all of it to fill the batch.
+        batches = defaultdict(list)
+        # Given time, the client would use all of it to fill a batch.
         fetched = self._consumer.consume(1, wait_seconds)
-        fetched += self._consumer.consume(most - 1, 0)
-        messages = _messages(_without_errors(fetched))
+        fetched += self._consumer.consume(min(most, _AT_ONCE) - 1, 0)
+        while fetched:
+            for part, own in groupby(_without_errors(fetched), Message.partition):
+                batches[part].append(_batch(list(own)))
+            most -= len(fetched)
+            fetched = self._consumer.consume(min(most, _AT_ONCE), 0)
         for part in self._consumer.position(self._named(self._fetching)):
             self._offsets[part.partition] = max(self._offsets[part.partition], part.offset)
-        return messages, dict(self._offsets)
+        return messages_of(batches), dict(self._offsets)
 
     def explain(self, error: Exception) -> str:
         if not isinstance(error, KafkaException):
@@ -154,12 +167,9 @@ def _without_errors(fetched: list[Message]) -> list[Message]:
     return [message for message in fetched if not message.error()] if errors else fetched
 
 
-def _messages(fetched: list[Message]) -> Messages:
-    fetched.sort(key=Message.partition)
-    stamps = np.array([message.timestamp()[1] for message in fetched], np.float64)
-    return Messages(
-        values=[message.value() or b"" for message in fetched],
-        partitions=np.fromiter(map(Message.partition, fetched), np.int32, len(fetched)),
-        offsets=np.fromiter(map(Message.offset, fetched), np.int64, len(fetched)),
-        written=np.where(stamps < 0, np.nan, stamps / 1000),
+def _batch(fetched: list[Message]) -> Batch:
+    return Batch(
+        list(map(Message.value, fetched)),
+        offsets_of(fetched, Message.offset),
+        np.fromiter(map(itemgetter(1), map(Message.timestamp, fetched)), np.int64, len(fetched)),
     )

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
-from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
 
+from monitor.sources.kafka.batches import Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.source import Messages
@@ -90,7 +90,8 @@ class KafkaPython:
             offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         except errors.LogTruncationError as error:
             raise Truncated(str(error)) from None
-        return _messages(fetched), offsets
+        batches = {part.partition: [_batch(records)] for part, records in fetched.items()}
+        return messages_of(batches), offsets
 
     def explain(self, error: Exception) -> str:
         cause = _complaints.last if isinstance(error, errors.KafkaTimeoutError) else None
@@ -119,18 +120,11 @@ class KafkaPython:
         return [TopicPartition(self._topic, number) for number in sorted(partitions)]
 
 
-def _messages(fetched: Mapping[Any, list[Any]]) -> Messages:
-    partitions = sorted(fetched)
-    records = list(chain.from_iterable(fetched[part] for part in partitions))
-    stamps = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
-    return Messages(
-        values=[record.value or b"" for record in records],
-        partitions=np.repeat(
-            np.array([part.partition for part in partitions], np.int32),
-            [len(fetched[part]) for part in partitions],
-        ),
-        offsets=np.fromiter(map(attrgetter("offset"), records), np.int64, len(records)),
-        written=np.where(stamps < 0, np.nan, stamps / 1000),
+def _batch(records: list[Any]) -> Batch:
+    return Batch(
+        [record.value for record in records],
+        offsets_of(records, attrgetter("offset")),
+        np.array([record.timestamp for record in records], np.int64),
     )
 
 

@@ -1,0 +1,26 @@
+"""From decoded messages to one run's events."""
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.events.batch import Events, Rejection
+from monitor.experiment import Experiment
+from monitor.sources.decode import Decoded
+from monitor.sources.source import Reading
+
+
+def events_of(
+    experiment: Experiment, reading: Reading, decoded: Decoded, times: Floats | None
+) -> Events:
+    """One for each message, undecodable ones too. `times` stand in where an event has none."""
+    experiment.saw_fields(filter(str.isprintable, decoded.keys))
+    events = experiment.read(
+        decoded.table.only(experiment.contract.fields_of(reading.source)),
+        reading.source,
+        times=times,
+        partition=reading.messages.partitions,
+        positions=reading.messages.offsets,
+    )
+    for row, fault in decoded.faults.items():
+        events.rejection[row], events.time[row] = Rejection[fault.upper()], np.nan
+    return events
