@@ -30,12 +30,16 @@ def producer(broker: Broker) -> Producer:
 
 
 def filled_topic(broker: Broker, table: pa.Table) -> str:
-    topic, sender = broker.create_topic(partitions=PARTITIONS), producer(broker)
+    fill(broker, topic := broker.create_topic(partitions=PARTITIONS), table)
+    return topic
+
+
+def fill(broker: Broker, topic: str, table: pa.Table) -> None:
+    sender = producer(broker)
     for batch in table.to_batches(50_000):
         for event in batch.to_pylist():
             sender.produce(topic, msgspec.json.encode(event), event["user_id"])
         assert not sender.flush(60)
-    return topic
 
 
 def messages(broker: Broker, topic: str, count: int) -> Iterator[bytes]:
