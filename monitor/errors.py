@@ -1,5 +1,9 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 
 class InputError(ValueError):
     """A contract, log, option or state that cannot be used. The message says what to change."""
+
+
+class Unkeyed(InputError):
+    """A user was found in two shards, so their summaries do not add."""

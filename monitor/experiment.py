@@ -134,6 +134,10 @@ class Experiment:
         """The verdict on all events so far. It uses event time only."""
         return look(self._current(), self._ruling, self.run, self._facts["contract"])
 
+    def adopt(self, norms: bytes) -> None:
+        """As one shard of a run: count the events that follow under the decider's `norms`."""
+        shards.adopt(self._state, shards.decode_norms(norms))
+
     def summarise(self, norms: bytes) -> bytes:
         """As one shard of a run: what its users add to the whole, under the decider's `norms`."""
         return shards.encode(shards.export(self._state, shards.decode_norms(norms)))

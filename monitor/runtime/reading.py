@@ -24,3 +24,11 @@ def events_of(
     for row, fault in decoded.faults.items():
         events.rejection[row], events.time[row] = Rejection[fault.upper()], np.nan
     return events
+
+
+def newest_written(written: Floats, before: float | None, now: float) -> float | None:
+    """Only a broker of the oldest format gives no time; a clock ahead of ours counts as now."""
+    if not written.size:
+        return before
+    newest = float(np.fmin(written, now).max())
+    return max(before or newest, newest)

@@ -11,7 +11,7 @@ from monitor.decide.report import Report
 from monitor.events.batch import Events, Rejection
 from monitor.experiment import Experiment
 from monitor.pacing import looks
-from monitor.runtime.reading import events_of
+from monitor.runtime.reading import events_of, newest_written
 from monitor.runtime.status import Progress
 from monitor.runtime.watermark import Watermark
 from monitor.sources.decode import Decoded
@@ -77,6 +77,23 @@ class Tally:
             slowest=names[min(self.watermark.needed(), default=0) // SOURCE_STRIDE],
         )
 
+    def move_to(
+        self,
+        position: Position,
+        written_at: float | None = None,
+        gaps: tuple[str, ...] = (),
+        caught_up: bool = False,
+    ) -> None:
+        """In place of `take`, where workers have counted the log."""
+        self.read, self._gaps = position, (*self._gaps, *gaps)
+        self._written_at = written_at or self._written_at
+        self._history_read |= caught_up
+
+    @property
+    def may_forewarn(self) -> bool:
+        metrics = self.experiment.contract.metrics.values()
+        return self.report.verdict != "stop" and any(m.max_events is not None for m in metrics)
+
     def look(self) -> None:
         self.report, self._unseen = self.experiment.look(), False
         self._trail = extended(self._trail, self.report)
@@ -114,11 +131,9 @@ class Tally:
             new &= ~(events.time < self._stored.history_from)
             new[list(decoded.faults)] &= self._history_read
 
-        written = messages.written[new & (events.rejection == Rejection.NONE)]
-        if written.size and source is None:  # Late outcomes are no sign that traffic goes on.
-            # Only a broker of the oldest format gives no time; a clock ahead of ours counts as now.
-            newest = float(np.fmin(written, now).max())
-            self._written_at = max(self._written_at or newest, newest)
+        if source is None:  # Late outcomes are no sign that traffic goes on.
+            written = messages.written[new & (events.rejection == Rejection.NONE)]
+            self._written_at = newest_written(written, self._written_at, now)
         return events if new.all() else events[new]
 
     def _times_of_lines(self, messages: Messages) -> Floats | None:
@@ -140,8 +155,5 @@ class Tally:
 
     def _forewarn(self) -> bool:
         """Whether events that still wait for a lagging partition already pass a `max_events`."""
-        metrics = self.experiment.contract.metrics.values()
-        if self.report.verdict == "stop" or all(metric.max_events is None for metric in metrics):
-            return False
-        waiting = self.watermark.waiting()
+        waiting = self.watermark.waiting() if self.may_forewarn else None
         return waiting is not None and self.experiment.forewarn(waiting)

@@ -32,12 +32,14 @@ class Witness(Experiment):
 
     def add(self, events: Events) -> None:
         if len(events):
-            firsts, ends = spans(self.contract, events)
-            journal = self.journal
-            self.journal = replace(
-                journal, firsts=firsts | journal.firsts, offsets=journal.offsets | ends
-            )
+            self.note_counted(*spans(self.contract, events))
         super().add(events)
+
+    def note_counted(self, firsts: Offsets, ends: Offsets) -> None:
+        journal = self.journal
+        self.journal = replace(
+            journal, firsts=firsts | journal.firsts, offsets=journal.offsets | ends
+        )
 
     def look(self) -> Report:
         report = super().look()
@@ -67,10 +69,12 @@ class Witness(Experiment):
 
     def forewarn(self, events: Events) -> bool:
         if passed := super().forewarn(events):
-            firsts, ahead = spans(self.contract, events)
-            self.journal = replace(self.journal, firsts=firsts | self.journal.firsts)
-            self._note(Forewarned, ahead=ahead)
+            self.note_forewarned(*spans(self.contract, events))
         return passed
+
+    def note_forewarned(self, firsts: Offsets, ahead: Offsets) -> None:
+        self.note_counted(firsts, {})
+        self._note(Forewarned, ahead=ahead)
 
     def _note(self, kind: type[Looked | Told | Stopped | Forewarned], **what: Any) -> None:
         step = kind(offsets=self.journal.offsets, **what)

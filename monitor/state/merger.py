@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from monitor.contract import Run
-from monitor.errors import InputError
+from monitor.errors import Unkeyed
 from monitor.state.clock import Clock
 from monitor.state.cohort import Cohort
 from monitor.state.exports import (
@@ -94,7 +94,7 @@ class Merger:
 def _check_apart(shards: list[RunExport]) -> None:
     users = np.concatenate([shard.least_users for shard in shards])
     if len(np.unique(users)) < len(users):
-        raise InputError(
+        raise Unkeyed(
             "some users have events in several partitions, so the topic is not keyed by user and"
             " workers would count them twice. Key it by user, or run one process"
         )

@@ -22,11 +22,16 @@ from monitor.state.slices import OTHER
 EXCHANGE_VERSION = 1
 
 
-def export(state: RunState, norms: Norms) -> RunExport:
+def adopt(state: RunState, norms: Norms) -> None:
+    """Those of the norms that bear on how events are counted."""
     state.intake.shares.told = norms.told
     if norms.promoted_at is not None:
         state.intake.shares.promote(norms.promoted_at)
     state.intake.open_at(norms.opened_at)
+
+
+def export(state: RunState, norms: Norms) -> RunExport:
+    adopt(state, norms)
     state.flush()
     slices: dict[str, dict[str, SliceExport]] = {field: {} for field in state.slices.by_field}
     for slice in state.slices:

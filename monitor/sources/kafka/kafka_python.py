@@ -34,6 +34,25 @@ def arguments(settings: Settings) -> dict[str, Any]:
     return given
 
 
+def make_client(kind: Any, settings: Settings, **more: Any) -> Any:
+    def network(**given: Any) -> Any:
+        # A client whose constructor fails would leave this and its thread behind.
+        made = kind.DEFAULT_CONFIG["kafka_client"](**given)
+        cleanup.callback(made.close)
+        return made
+
+    more["request_timeout_ms"] = int(REQUEST_SECONDS * 1000)
+    with ExitStack() as cleanup:
+        client = kind(**arguments(settings), **more, kafka_client=network)
+        cleanup.pop_all()
+    return client
+
+
+def explain(settings: Settings, error: Exception) -> str:
+    cause = _complaints.last if isinstance(error, errors.KafkaTimeoutError) else None
+    return f"{error} ({settings.with_hint(cause)})" if cause else str(error)
+
+
 class KafkaPython:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._settings, self._topic = settings, topic
@@ -94,8 +113,7 @@ class KafkaPython:
         return messages_of(batches), offsets
 
     def explain(self, error: Exception) -> str:
-        cause = _complaints.last if isinstance(error, errors.KafkaTimeoutError) else None
-        return f"{error} ({self._settings.with_hint(cause)})" if cause else str(error)
+        return explain(self._settings, error)
 
     def close(self) -> None:
         self._consumer = self._admin = None
@@ -103,16 +121,7 @@ class KafkaPython:
             self._open.close()
 
     def _make(self, kind: Any, **more: Any) -> Any:
-        def network(**given: Any) -> Any:
-            # A client whose constructor fails would leave this and its thread behind.
-            made = kind.DEFAULT_CONFIG["kafka_client"](**given)
-            cleanup.callback(made.close)
-            return made
-
-        more["request_timeout_ms"] = int(REQUEST_SECONDS * 1000)
-        with ExitStack() as cleanup:
-            client = kind(**arguments(self._settings), **more, kafka_client=network)
-            cleanup.pop_all()
+        client = make_client(kind, self._settings, **more)
         self._open.callback(client.close)
         return client
 
