@@ -7,7 +7,7 @@ from monitor.decide.report import Reason
 from monitor.decide.views import Views
 from monitor.state.fading import MEMORIES
 from monitor.state.weightings import DECLARED, PER_REQUEST
-from monitor.stats.boundary import HARM, recent_z
+from monitor.stats.boundary import recent_z
 from monitor.stats.comparison import Comparison, Level
 
 # How a guardrail's alpha for harm is shared among its views. They sum to 1.
@@ -31,7 +31,7 @@ def find_breach(views: Views, margin: Margin, alpha: float, elapsed: float) -> R
     for number, share in shares.items():
         view = views.whole(number)
         if proof.past_margin(metric, view, margin):
-            sure = proof.level(HARM, view, margin, alpha * share)
+            sure = proof.harm_level(view, margin, alpha * share)
             if proof.proven_worse(metric, view, sure):
                 scope = _WEIGHED.get(number, ", with users weighed by how much they tell")
                 return _breach(views, view, margin, sure, scope)

@@ -11,7 +11,7 @@ from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
 from monitor.decide.views import Views
 from monitor.state.run import RunState
-from monitor.stats.boundary import HARM, OPEN, SAFETY
+from monitor.stats.boundary import OPEN, SAFETY
 
 HEALTH_SHARE = 0.02  # Of alpha, for the health checks that can stop.
 _LIMIT_SHARE = 0.2  # Of a guardrail's alpha, when it has both a margin and a limit.
@@ -40,14 +40,11 @@ class _Alphas:
 def judge_guardrail(views: Views, situation: Situation, state: RunState) -> Finding:
     contract, metric, key = situation.contract, views.metric, views.key
     alphas = _Alphas.of(contract, views, situation.stages)
-    harm, safe = (HARM, SAFETY) if metric.margin else (OPEN, OPEN)
-    finding = Finding(
-        "undecided",
-        (
-            proof.level(harm, views.declared, metric.margin, alphas.margin * SHARPEST),
-            proof.level(safe, views.declared, metric.margin, contract.alpha),
-        ),
-    )
+    harm, safe = proof.harm_level, partial(proof.level, SAFETY)
+    if not metric.margin:
+        harm = safe = partial(proof.level, OPEN)
+    least = harm(views.declared, metric.margin, alphas.margin * SHARPEST)
+    finding = Finding("undecided", (least, safe(views.declared, metric.margin, contract.alpha)))
     found: list[Reason | None] = []
     if metric.max_events is not None:
         found.append(limits.check_max_events(key, state.failures[key].count, metric.max_events))

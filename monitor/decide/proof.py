@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from monitor.contract import Margin, Metric
 from monitor.decide import words
 from monitor.decide.report import Reason, Status
-from monitor.stats.boundary import Mixture
+from monitor.stats.boundary import Mixture, harm_mixture
 from monitor.stats.comparison import Comparison, Level
 
 NO_MARGIN = Margin(absolute=0.0)
@@ -25,12 +25,20 @@ class Finding:
 
 def precision(view: Comparison, margin: Margin | None) -> float:
     """The margin in standard errors. For want of one, a tenth of the spread between users."""
-    scale = margin.at(view.level) if margin else 0.0
-    return (scale or view.deviation / 10) / view.error if view.error > 0 else math.inf
+    return _scale(view, margin) / view.error if view.error > 0 else math.inf
 
 
 def level(mixture: Mixture, view: Comparison, margin: Margin | None, alpha: float) -> Level:
     return Level(alpha, mixture.z(precision(view, margin), alpha))
+
+
+def harm_level(view: Comparison, margin: Margin | None, alpha: float) -> Level:
+    scale = _scale(view, margin)
+    return level(harm_mixture(view.deviation / scale if scale else math.inf), view, margin, alpha)
+
+
+def _scale(view: Comparison, margin: Margin | None) -> float:
+    return (margin.at(view.level) if margin else 0.0) or view.deviation / 10
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class Views:
         self._quantiles, self._firsts = cohort.quantiles.get(key), cohort.firsts.get(key)
         self.metric, self.plan = self._totals.metric, self._totals.plan
         self._known: dict[tuple[float, int], Comparison] = {}
+        self._read: dict[tuple[float, int], list[Summary]] = {}
 
     @cached_property
     def family(self) -> Family:
@@ -92,13 +93,11 @@ class Views:
         if self._quantiles or (self._firsts and view == DECLARED):
             comparison = self._view(None, view)
             return comparison.control.estimate, comparison.canary.estimate
-        control, canary = (summary.moments().mean for summary in self._summaries(WHOLE, view))
+        control, canary = (summary.mean for summary in self._summaries(WHOLE, view))
         return control, canary
 
     def users_with_values(self, arm: int, stage: Stage | None = None) -> float:
-        return self._totals.summary(arm, stage.share if stage else WHOLE, DECLARED).products[ONE][
-            ONE
-        ]
+        return self._summaries(stage.share if stage else WHOLE, DECLARED)[arm].products[ONE][ONE]
 
     @property
     def events_per_user(self) -> float:
@@ -116,11 +115,8 @@ class Views:
             return DECLARED
         noises = []
         for view in range(self.plan.whole_views(bool(self._totals.history))):
-            summaries = self._summaries(WHOLE, view)
-            control, canary = (
-                summaries[0].moments(history_slope(summaries[0])),
-                summaries[1].moments(),
-            )
+            own, canary = self._summaries(WHOLE, view)
+            control = own.moments(history_slope(own))
             if not (control.users and canary.users):
                 return DECLARED
             spread = pooled_dispersion(self.family, [control], control.mean)[0]
@@ -186,7 +182,9 @@ class Views:
         return host_stats.arm_variances(control, canary, relative)
 
     def _summaries(self, scope: float, view: int) -> list[Summary]:
-        return [self._totals.summary(arm, scope, view) for arm in ARMS]
+        if (scope, view) not in self._read:
+            self._read[scope, view] = [self._totals.summary(arm, scope, view) for arm in ARMS]
+        return self._read[scope, view]
 
     def _view(self, stage: Stage | None, view: int) -> Comparison:
         scope = stage.share if stage else WHOLE
@@ -225,7 +223,7 @@ class Views:
             ARMS, self._summaries(stage.share if stage else WHOLE, view), strict=True
         ):
             blend = self._quantiles.blend(arm, stage, per_request=view == PER_REQUEST)
-            users = summary.moments().users
+            users = summary.users
             distribution = self._quantiles.distribution(arm, blend) if users else None
             distributions.append(distribution)
             tails.append(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.arrays import Floats, Rows
+from monitor.arrays import CANARY, Floats, Rows
 from monitor.state import weightings
 from monitor.state.cells import Cell, Cells, Seats
 from monitor.state.history import Past
@@ -19,7 +19,7 @@ WHOLE = -1.0  # declared, per request, then any sharpened ones
 CALM = 0  # for a stage: declared in calm windows only, per request, then each memory
 RECENT = 2
 
-Sums = dict[tuple[float, str], Floats]  # By scope and by "views", "missing" or "activity".
+Sums = dict[tuple[float, str], Floats]  # By scope and by "views", "cubes", "missing" or "activity".
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ def summarise(
         whole[:] = 0.0
     if past is not None:
         np.multiply(terms[N], past.lifts, out=terms[H])
+    elif plan.skewed and side.arm == CANARY:
+        sums[WHOLE, "cubes"] = _cubes(*whole)
     products = _products(terms)
     scopes = {WHOLE: slice(whole_views)}
     for number, seats in enumerate(staged):
@@ -141,6 +143,11 @@ def _products(terms: Floats) -> Floats:
             products[:, other, term] = np.vecdot(terms[term], terms[other])
             products[:, term, other] = products[:, other, term]
     return products
+
+
+def _cubes(x: Floats, n: Floats) -> Floats:
+    xx, nn = x * x, n * n
+    return np.array([np.vecdot(xx, x), np.vecdot(xx, n), np.vecdot(nn, x), np.vecdot(nn, n)]).T
 
 
 def _by_activity(cell: Cell, past: Past | None) -> Floats:

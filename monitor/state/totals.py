@@ -25,7 +25,7 @@ from monitor.state.terms import (
 )
 from monitor.state.visits import Readings
 from monitor.state.weightings import DECLARED, Weightings
-from monitor.stats.summary import H, N, Summary, X
+from monitor.stats.summary import H, N, Summary, X, shifted_cubes
 
 _WORN = 1e4  # Sums of squares this many times their residual have lost too many digits.
 _KINDS = ("values", "zeros", "negatives")
@@ -53,7 +53,10 @@ class Totals:
     def summary(self, arm: int, scope: float, view: int, part: str = "views") -> Summary:
         sums = self.sums[arm].get((scope, part))
         products = np.zeros((H, H)) if sums is None else sums[view]
-        return Summary.of(products, self._pivots[arm] if part == "views" else 0.0)
+        if part != "views":
+            return Summary.of(products, 0.0)
+        cubes = self.sums[arm].get((scope, "cubes"))
+        return Summary.of(products, self._pivots[arm], None if cubes is None else cubes[view])
 
     def activity(self, arm: int, scope: float) -> tuple[Floats, float]:
         """Each term's sum by level of activity, with users weighed alike; and the pivot."""
@@ -124,8 +127,8 @@ class Totals:
         worn = False
         for arm in (CONTROL, CANARY):
             summary = self.summary(arm, WHOLE, DECLARED)
-            if summary.weight > 0:
-                mean = summary.pivot + summary.average(X)
+            if summary.users:
+                mean = summary.mean
                 rounding = (1e-14 * mean) ** 2 * summary.products[N][N]
                 if self._peaks[arm] > _WORN * max(summary.scatter(X, X), rounding):
                     self._pivots[arm], worn = mean, True
@@ -157,6 +160,8 @@ class Totals:
                 terms = given.copy()
                 if part == "activity":
                     terms[X] += shift * terms[N]
+                elif part == "cubes":
+                    terms[:] = [shifted_cubes(cubes, shift) for cubes in terms.tolist()]
                 elif part == "views":
                     terms[:, X] += shift * terms[:, N]
                     terms[:, :, X] += shift * terms[:, :, N]

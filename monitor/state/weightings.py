@@ -31,6 +31,7 @@ class Weightings:
     staged: bool  # Whether each stage has views of its own.
     recent: bool  # Whether recent events have.
     sharpened: bool  # Whether other weightings may prove harm sooner than the declared one.
+    skewed: bool  # Whether the canary's skew may too.
 
     @staticmethod
     def of(contract: Contract, metric: Metric, *, sliced: bool) -> "Weightings":
@@ -42,6 +43,7 @@ class Weightings:
         plain = metric.kind != "quantile" and metric.method != "exact"
         cap, share_cap = (metric.weight_cap, _SHARE_CAP) if sticky else (math.inf, math.inf)
         recent_cap = cap if metric.limit is None else math.inf  # A limit is per request.
+        sharpened = guarded and by_event and sticky and plain and metric.margin is not None
         return Weightings(
             sticky=sticky,
             cap=cap,
@@ -53,7 +55,8 @@ class Weightings:
             history=sticky and plain and by_event and not sliced and not metric.joined,
             staged=guarded or (not sliced and metric.role == "primary"),
             recent=guarded and by_event and not metric.joined,
-            sharpened=guarded and by_event and sticky and plain and metric.margin is not None,
+            sharpened=sharpened,
+            skewed=sharpened and metric.kind == "mean" and metric.better == "lower",
         )
 
     def whole_views(self, history: bool) -> int:

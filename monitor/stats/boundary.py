@@ -6,7 +6,7 @@ is estimated (Waudby-Smith et al. 2024, arXiv:2103.06476).
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -26,7 +26,8 @@ class Mixture:
 
     def __init__(self, weight: Callable[[float], float]) -> None:
         weights = np.array([weight(octave) for octave in _OCTAVES.tolist()])
-        self._log_weights = np.log(weights / weights.sum())
+        self._octaves = _OCTAVES[weights > 0]
+        self._log_weights = np.log(weights[weights > 0] / weights.sum())
 
     def z(self, precision: float, alpha: float) -> float:
         """The critical value when the scale is `precision` standard errors.
@@ -42,11 +43,11 @@ class Mixture:
         """The log of the e-value of a statistic that is `z` standard errors above the null."""
         if not precision > 0:
             return 0.0
-        effects = min(precision, 2.0**18) * 2**_OCTAVES
+        effects = min(precision, 2.0**18) * 2**self._octaves
         return float(np.logaddexp.reduce(self._log_weights + effects * (z - effects / 2)))
 
     def solve(self, alpha: float) -> Floats:
-        effects = 2 ** (_PRECISIONS[:, None] + _OCTAVES)
+        effects = 2 ** (_PRECISIONS[:, None] + self._octaves)
         offsets = self._log_weights - effects**2 / 2 + math.log(alpha)
         z: Floats = (-offsets / effects).min(axis=1)  # Where one term alone suffices.
         for _ in range(12):  # Newton's method on a convex function, from above.
@@ -74,7 +75,20 @@ def _safety_weight(octave: float) -> float:
     return 1.0 if octave == 0 else 0.04 / octave**2
 
 
-HARM = Mixture(_harm_weight)
+def harm_mixture(spread: float) -> Mixture:
+    """For users who differ by a standard deviation of `spread` times the scale.
+
+    Two or three users would prove an effect of twice that, so a greater one needs no weight.
+    """
+    top = math.log2(2 * spread) if 0 < spread < math.inf else math.inf
+    return _harm_up_to(math.floor(2 * min(max(top, 2.0), _OCTAVES[-1]) + 1e-6) / 2)
+
+
+@cache
+def _harm_up_to(top: float) -> Mixture:
+    return Mixture(lambda octave: _harm_weight(octave) if octave <= top else 0.0)
+
+
 SAFETY = Mixture(_safety_weight)
 OPEN = Mixture(lambda octave: 1 / (1 + (octave / 1.5) ** 2))  # The scale is only a guess.
 

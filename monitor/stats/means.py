@@ -19,6 +19,9 @@ _FEW_USERS = 2  # Real tails are heavier than any family's, which matters most f
 # where a Gaussian mean only touches it. Most of that can be given back at the same error rate.
 _OVERSHOOT = 0.3
 _ROOM_BELOW = 0.5  # The most dispersion that unseen small values can add to positive ones.
+_MOST_LENT = 1.0  # Dispersion beyond an exponential's comes from a tail, which is above the mean.
+_SKEW_BELIEVED = 0.8  # Matching three moments overstates what one outlier does to the lower end.
+_MOST_SKEW = 4.0
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,9 @@ class MeanArm:
     family: Family
     estimate: float
     sizes: tuple[float, float]  # Effective sizes for the lower and the upper bound.
-    freedom: float  # Degrees of freedom of the dispersion.
+    freedoms: tuple[float, float]  # Degrees of freedom of the dispersion, likewise.
     users: float
+    skew: float = 1.0  # Of positive values, as a multiple of the family's.
 
     def bound(self, side: int, z: float) -> float:
         mean, size = self.estimate, self.sizes[side > 0]
@@ -40,7 +44,10 @@ class MeanArm:
                 # The other way there is no jump, and the root of the deviance is biased by a
                 # sixth of the count's skewness.
                 z += 1 / (6 * math.sqrt(rare * size + z * z / 2 + 1e-9))
-        widened = _student(z, self.freedom)
+        widened = _student(z, self.freedoms[side > 0])
+        if side < 0 and self.skew > 1:  # A gamma that is shifted to have that skew too.
+            above = mean / self.skew
+            return mean - above + self.family.bound(above, size / self.skew**2, widened, side)
         if self.family is Family.RATE:  # However they clump, users are worth a trial each.
             widened = min(widened, z * math.sqrt(max(size / self.users, 1.0)))
         return self.family.bound(mean, size, widened, side)
@@ -80,16 +87,22 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
         own = dispersion(family, arm)
         own = pooled if math.isnan(own) else own + doubt * (1 - own)
         wary = max(own, pooled)
-        calm = own + (wary - own) * _USERS_TO_TRUST / (_USERS_TO_TRUST + arm.users)
+        trust = arm.users / (_USERS_TO_TRUST + arm.users)
+        few = 1.0 if family is Family.RATE else 1 + _FEW_USERS / arm.users
+        above = arm.users / (wary * few)
         if family is Family.POSITIVE:
-            calm = max(calm, min(wary, _ROOM_BELOW))
-        elif family is Family.SIGNED:
-            calm = wary
-        if family is not Family.RATE:
-            few = 1 + _FEW_USERS / arm.users
-            calm, wary = calm * few, wary * few
-        below, above = (wary, calm) if family is Family.RATE and level > 0.5 else (calm, wary)
-        return MeanArm(family, arm.mean, (arm.users / below, arm.users / above), freedom, arm.users)
+            lent = max(min(wary, _MOST_LENT), own)
+            below = arm.users / max(lent + trust * (own - lent), min(wary, _ROOM_BELOW))
+            skew = _SKEW_BELIEVED * arm.third / arm.mean / arm.mean / arm.mean * below * below / 2
+            freedoms = 2 * (arm.users - 1), freedom
+            return MeanArm(
+                family, arm.mean, (below, above), freedoms, arm.users, min(skew, _MOST_SKEW)
+            )
+        below = (
+            above if family is Family.SIGNED else arm.users / ((wary + trust * (own - wary)) * few)
+        )
+        sizes = (above, below) if family is Family.RATE and level > 0.5 else (below, above)
+        return MeanArm(family, arm.mean, sizes, (freedom, freedom), arm.users)
 
     deviation = math.sqrt(pooled * family.variance(level))
     errors = [deviation / math.sqrt(arm.users) if arm.users else math.inf for arm in arms]

@@ -124,9 +124,11 @@ def _observed_below(rate: float, reach: float) -> float:
     """The observed share under `rate` whose binomial deviance from it is `reach`; -1 if none."""
     if -math.log1p(-rate) <= reach:
         return -1.0
-    low, high = 0.0, rate
-    for _ in range(36):
-        seen = (low + high) / 2
-        deviance = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
-        low, high = (seen, high) if deviance > reach else (low, seen)
-    return low
+    seen = rate * 1e-18
+    for _ in range(60):  # Newton's method on a falling convex function, from below: never past it.
+        odds, rest = math.log(seen / rate), math.log((1 - seen) / (1 - rate))
+        step = (seen * odds + (1 - seen) * rest - reach) / (rest - odds)
+        if step < 1e-12 * rate or seen + step >= rate:
+            break
+        seen += step
+    return seen

@@ -6,7 +6,7 @@ these terms, so summaries add, and a user is taken out by subtraction.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from monitor.arrays import Floats
@@ -20,48 +20,73 @@ _USERS_TO_FIT = 30  # A slope fitted on fewer adds more noise than it removes.
 class Moments(NamedTuple):
     mean: float = math.nan
     variance: float = math.nan  # Of the mean, with users as the independent units.
-    users: float = 0.0  # As many equal users as these unequal ones are worth.
+    users: float = 0.0  # As `Summary.users`.
+    third: float = 0.0  # The mean's third central moment, where it is known.
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     products: list[list[float]]
     pivot: float
+    cubes: list[float] | None = None  # The sums of x³, x²n, xn² and n³.
 
     @staticmethod
-    def of(products: Floats, pivot: float) -> "Summary":
-        return Summary(products.tolist(), pivot)
+    def of(products: Floats, pivot: float, cubes: Floats | None = None) -> "Summary":
+        return Summary(products.tolist(), pivot, None if cubes is None else cubes.tolist())
 
     @property
     def weight(self) -> float:
         return self.products[ONE][N]
 
+    @property
+    def users(self) -> float:
+        """As many equal users as these unequal ones are worth."""
+        weight, squares = self.products[ONE][N], self.products[N][N]
+        return max(weight * weight / squares, 1.0) if weight > 1e-140 and squares > 0 else 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.pivot + self.average(X) if self.users else math.nan
+
     def moments(self, slope: float = 0.0) -> Moments:
         """The mean, and its variance once `slope` times h is taken from each user's values."""
-        weight, squares = self.weight, self.products[N][N]
-        if not (weight > 1e-140 and squares > 0):
+        if not (users := self.users):
             return Moments()
-        users = max(weight * weight / squares, 1.0)
+        weight = self.weight
         spread = self.scatter(X, X)
         if slope:
             spread += slope * (slope * self.scatter(H, H) - 2 * self.scatter(X, H))
         variance = math.nan
         if users > 1.001:
             variance = max(spread, 0.0) / (weight * weight) * users / (users - 1)
-        return Moments(self.pivot + self.average(X), variance, users)
+        excess, third = self.average(X), 0.0
+        if self.cubes and not slope:
+            third = shifted_cubes(self.cubes, -excess)[0] / weight**3
+        return Moments(self.pivot + excess, variance, users, third)
 
     def average(self, term: int) -> float:
-        return self.products[ONE][term] / self.weight
+        return self.products[ONE][term] / self.products[ONE][N]
 
     def scatter(self, one: int, other: int) -> float:
         """The sum over users of the product of two terms' residuals from their averages."""
-        p, a, b = self.products, self.average(one), self.average(other)
+        p = self.products
+        a, b = p[ONE][one] / p[ONE][N], p[ONE][other] / p[ONE][N]
         return p[one][other] - a * p[other][N] - b * p[one][N] + a * b * p[N][N]
+
+
+def shifted_cubes(cubes: Sequence[float], shift: float) -> list[float]:
+    """What a summary's `cubes` are once `shift` times n is added to each user's x."""
+    xxx, xxn, xnn, nnn = cubes
+    return [
+        xxx + shift * (3 * xxn + shift * (3 * xnn + shift * nnn)),
+        xxn + shift * (2 * xnn + shift * nnn),
+        xnn + shift * nnn,
+        nnn,
+    ]
 
 
 def history_slope(control: Summary) -> float:
     """How much of what its users' past predicts shows in the control. 0 without history."""
-    if len(control.products) <= H or control.moments().users < _USERS_TO_FIT:
+    if len(control.products) <= H or control.users < _USERS_TO_FIT:
         return 0.0
     spread = control.scatter(H, H)
     if spread <= 1e-9 * control.products[H][H]:

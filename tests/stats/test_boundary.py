@@ -5,9 +5,10 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats import binom
 
-from monitor.stats.boundary import HARM, OPEN, SAFETY, budget_z, recent_z
+from monitor.stats.boundary import OPEN, SAFETY, budget_z, harm_mixture, recent_z
 
 RUNS = 4000
+HARM = harm_mixture(16.0)
 
 
 def assert_rate(count, least, most):
