@@ -29,6 +29,7 @@ from monitor.cli import (
     status,
     verify,
     wait,
+    work,
 )
 from monitor.errors import InputError
 
@@ -48,6 +49,7 @@ app.command()(calibrate.calibrate)
 app.command()(compare.compare)
 app.command()(judge.judge)
 app.command()(run.run)
+app.command()(work.work)
 app.command()(status.status)
 app.command()(wait.wait)
 app.command()(control.start)

@@ -1,22 +1,20 @@
 """`monitor run`."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from monitor.cli.daemon import Registry, duration, end_at_a_signal, settle_in
 from monitor.cli.options import named_places
 from monitor.cli.remote import DEFAULT_ADDRESS, read_contract, read_token, seconds
 from monitor.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.sources.source import Origin
-
-
-def _duration(about: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar="TIME", help=about)
-    return option
 
 
 def run(
@@ -31,16 +29,18 @@ def run(
         list[str] | None,
         typer.Option(metavar="NAME=WHERE", help="The topic or file of a source of outcomes."),
     ] = None,
-    schema_registry: Annotated[
-        str | None, typer.Option(metavar="URL", help="For Avro and Protobuf messages.")
-    ] = None,
+    schema_registry: Registry = None,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve.")
     ] = DEFAULT_ADDRESS,
-    stale_after: Annotated[str, _duration("Older data does not advance or promote.")] = "5m",
-    max_lag: Annotated[str, _duration("Nor does a run that is further behind.")] = "10s",
-    checkpoint_every: Annotated[str, _duration("How often the state is stored.")] = "5s",
-    history: Annotated[str, _duration("How far before its start a started run reads.")] = "1h",
+    stale_after: Annotated[str, duration("Older data does not advance or promote.")] = "5m",
+    max_lag: Annotated[str, duration("Nor does a run that is further behind.")] = "10s",
+    checkpoint_every: Annotated[str, duration("How often the state is stored.")] = "5s",
+    history: Annotated[str, duration("How far before its start a started run reads.")] = "1h",
+    workers: Annotated[
+        str | None, typer.Option(metavar="GROUP", help="Leave the counting to `monitor work`.")
+    ] = None,
+    mark_every: Annotated[str, duration("How often workers are asked for a look.")] = "0.5s",
 ) -> None:
     """Watch a topic or a growing file, and serve the verdicts.
 
@@ -52,17 +52,9 @@ def run(
     Example:
       monitor run checkout.toml --kafka localhost:9092 --topic requests --state state
     """
-    import gc
-    import logging
-    import signal
-    import threading
     from contextlib import closing
 
-    # First of all, so that a signal during the start also ends in a checkpoint and exit code 0.
-    ending = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # From another thread: the interrupted one may be holding the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=ending.set).start())
+    ending = end_at_a_signal()
 
     from monitor.runtime.request import check_url
     from monitor.runtime.service import Service
@@ -78,20 +70,26 @@ def run(
         history=seconds("--history", history),
     )
     origin, token = choose_origin(kafka, topic, follow, source, schema_registry), read_token()
+    decider = None
+    if workers is not None:
+        if not kafka or not topic or source or schema_registry:
+            raise InputError(
+                "--workers needs --kafka and --topic. It takes no --source, and --schema-registry"
+                " is for `monitor work`"
+            )
+        from monitor.shards.decider import Decider
+        from monitor.shards.group import Group
+
+        every = seconds("--mark-every", mark_every, least=0.05)
+        decider = partial(Decider, Group(kafka, workers, os.environ), topic, every)
+        origin = replace(origin, name=f"{origin.name} through the workers {workers}")
     texts = [read_contract(path)[1] for path in contracts]
     webhook_url = read_secret("MONITOR_WEBHOOK_URL", os.environ)
     webhook_url = webhook_url and check_url("MONITOR_WEBHOOK_URL", webhook_url)
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("monitor")
-    log.setLevel(logging.INFO)
-    logging.getLogger("kafka").propagate = False  # The source says what is wrong, and says it once.
-    # The Kafka client makes several objects a message, none of them in a cycle.
-    gc.freeze()
-    gc.set_threshold(100_000)
-
+    log = settle_in()
     with closing(Store(state)) as store, listen_on(listen) as listener:
-        service = Service(store, origin, texts, timing, webhook_url)
+        service = Service(store, origin, texts, timing, webhook_url, decider)
         log.info("Reading %s, and serving on %s:%d", origin.name, *listener.getsockname()[:2])
         read = {name for status in service.statuses() for name in status.contract.sources}
         for name in named_places(source or (), "WHERE").keys() - read:
@@ -108,7 +106,7 @@ def choose_origin(
     sources: list[str] | None = None,
     schema_registry: str | None = None,
 ) -> "Origin":
-    from monitor.runtime.registry import with_registry
+    from monitor.runtime.registry import framed_decoder
     from monitor.sources import origins
 
     places = {}
@@ -124,5 +122,7 @@ def choose_origin(
         return origins.files(follow, {name: Path(at).expanduser() for name, at in places.items()})
     if kafka and topic and not follow:
         origin = origins.topics(kafka, topic, places, os.environ)
-        return with_registry(origin, schema_registry, os.environ) if schema_registry else origin
+        if schema_registry:
+            return replace(origin, decoder=framed_decoder(schema_registry, os.environ))
+        return origin
     raise InputError("give either --kafka HOST:PORT with --topic NAME, or --follow FILE")

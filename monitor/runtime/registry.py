@@ -1,20 +1,20 @@
 """How to reach a schema registry: the address from a flag, credentials from the environment."""
 
 import base64
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from monitor.errors import InputError
 from monitor.runtime.request import Unreachable, check_url, send
+from monitor.sources.decode import Decoder
 from monitor.sources.schemas.framed import FramedDecoder
 from monitor.sources.schemas.registry import Registry
 from monitor.sources.secrets import read_secret
-from monitor.sources.source import Origin, Unavailable
+from monitor.sources.source import Unavailable
 
 
-def with_registry(origin: Origin, url: str, environment: Mapping[str, str]) -> Origin:
-    """`origin`, with its framed messages read by the schemas of that registry."""
+def framed_decoder(url: str, environment: Mapping[str, str]) -> Callable[[Iterable[str]], Decoder]:
+    """As an `Origin` has it: framed messages are read by the schemas of that registry."""
     base = check_url("--schema-registry", url).rstrip("/")
     headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
     username = read_secret("MONITOR_REGISTRY_USERNAME", environment)
@@ -31,4 +31,4 @@ def with_registry(origin: Origin, url: str, environment: Mapping[str, str]) -> O
         except Unreachable as cause:
             raise Unavailable(f"the schema registry does not answer: {cause}") from None
 
-    return replace(origin, decoder=partial(FramedDecoder, Registry(get)))
+    return partial(FramedDecoder, Registry(get))

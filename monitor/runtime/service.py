@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from monitor.contract import Contract, Run
 from monitor.decide.report import Report
 from monitor.errors import InputError
-from monitor.runtime.feed import Closed, Feed, describe_bug, merge
+from monitor.runtime.delegate import Delegate
+from monitor.runtime.feed import Closed, Feed, Owner, describe_bug, merge
 from monitor.runtime.records import earlier_trials, name_candidate
 from monitor.runtime.status import Progress, Status, Timing
 from monitor.runtime.watch import Surroundings, Watch
@@ -52,12 +53,13 @@ class Service:
         contract_texts: Sequence[str],
         timing: Timing,
         webhook_url: str | None = None,
+        delegate: Callable[[Owner], Delegate] | None = None,
     ) -> None:
         self.store, self.timing = store, timing
         self.failure: Exception | None = None
         self.courier = Courier(store, webhook_url, self._fail) if webhook_url else None
         self.feeds: list[Feed] = []
-        self._origin = origin
+        self._origin, self._delegate = origin, delegate(self) if delegate else None
         self._around = Surroundings(store, timing, self.publish, webhooks=bool(webhook_url))
         self._contracts: dict[str, tuple[Contract, str]] = {}
         self._statuses: dict[str, Status] = {}
@@ -102,7 +104,7 @@ class Service:
 
     def is_stuck(self) -> bool:
         """Whether a reader has hung or died, which only a restart can mend."""
-        return any(time.monotonic() - feed.heartbeat > STUCK_SECONDS for feed in self.feeds)
+        return any(time.monotonic() - each.heartbeat > STUCK_SECONDS for each in self._readers())
 
     @contextmanager
     def deciding(self) -> Iterator[None]:
@@ -122,6 +124,8 @@ class Service:
     def tick(self) -> None:
         """What is due whether or not messages come. Call it a few times a second."""
         with self.deciding():
+            if self._delegate and not self._delegate.thread.ident:
+                self._delegate.thread.start()
             merge(self.feeds)
             self.feeds = [feed for feed in self.feeds if feed.watches]
         for name in list(self._watches):
@@ -138,12 +142,15 @@ class Service:
                 for watch in [] if closed else self._watches.values():
                     watch.settle(time.time(), checkpoint=True)
         finally:
-            workers: list[Feed | Courier] = [*self.feeds, *filter(None, [self.courier])]
-            for worker in workers:
-                worker.end()
+            helpers: list[Feed | Delegate | Courier] = [
+                *self._readers(),
+                *filter(None, [self.courier]),
+            ]
+            for helper in helpers:
+                helper.end()
             deadline = time.monotonic() + 1  # A reader that is stuck has nothing to lose.
-            for worker in workers:
-                worker.thread.join(max(0, deadline - time.monotonic()))
+            for thread in (helper.thread for helper in helpers if helper.thread.ident):
+                thread.join(max(0, deadline - time.monotonic()))
 
     def watch(self, name: str, run_id: str | None = None) -> Watch:
         """The run in progress, which must be `run_id` if that is given."""
@@ -172,6 +179,7 @@ class Service:
             contract_text=text,
             origin=self._origin.of(contract).name,
             position=Position(since=history_from),
+            sharding=self._delegate.sharding() if self._delegate else None,
             candidate=candidate,
             trials=earlier_trials(self.store, name, candidate),
             history_from=history_from,
@@ -219,6 +227,8 @@ class Service:
 
     def _newest_run(self, contract: Contract) -> Saved | None:
         try:
+            if self._delegate:
+                self._delegate.check(contract)
             origin = self._origin.of(contract)
         except InputError as error:
             raise Refusal(str(error)) from None
@@ -249,6 +259,9 @@ class Service:
     def _feed(self, watch: Watch) -> None:
         """A run that is elsewhere in the log gets a reader of its own, and delays no other."""
         self._watches[watch.contract.name] = watch
+        if self._delegate:
+            self._delegate.join(watch)
+            return
         origin, position = self._origin.of(watch.contract), watch.tally.read
         alike = (feed for feed in self.feeds if feed.is_open and feed.origin.name == origin.name)
         if feed := next((feed for feed in alike if feed.position == position), None):
@@ -259,7 +272,12 @@ class Service:
         self.feeds = [*self.feeds, feed]
         feed.thread.start()
 
+    def _readers(self) -> Sequence[Feed | Delegate]:
+        return [self._delegate] if self._delegate else self.feeds
+
     def _unfeed(self, watch: Watch) -> None:
+        if self._delegate:
+            self._delegate.leave(watch)
         for feed in self.feeds:
             if watch in feed.watches:
                 feed.leave(watch)

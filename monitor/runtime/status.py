@@ -14,7 +14,8 @@ from monitor.contract.values import Duration
 from monitor.decide.report import Reason, Report, Verdict
 from monitor.store.run import StoredRun
 
-HOLD_CODES = ("lag", "stale", "gap", "next_stage", "finished")
+HOLD_CODES = ("lag", "stale", "gap", "shards", "next_stage", "finished")
+_LASTING = ("gap", "shards")  # These holds are noted beside a stop too.
 _SAME_SHARE = 1e-6  # Events' shares are rounded to this.
 
 
@@ -57,7 +58,9 @@ class Status:
         if self.stored.accepted or self.stored.trials:
             report = replace(report, notes=(*report.notes, *self._notes()))
         if report.verdict == "stop":
-            report = replace(report, notes=(*report.notes, *(h for h in holds if h.code == "gap")))
+            report = replace(
+                report, notes=(*report.notes, *(h for h in holds if h.code in _LASTING))
+            )
             report = replace(report, reasons=(*self._later_harm(), *report.reasons))
         elif report.verdict == "continue":
             report = replace(report, reasons=(*report.reasons, *holds))
@@ -75,7 +78,9 @@ class Status:
         stored, report = self.stored, self.report
         remedy = "Start a new run, or accept the loss with `monitor accept-gap`."
         holds = [("gap", f"{gap} {remedy}") for gap in stored.gaps]
-        if lagging:
+        if stored.sharding and stored.sharding.refusal:
+            holds.append(("shards", stored.sharding.refusal))
+        elif lagging:
             holds.append(("lag", self._lag(now)))
         if stale:
             holds.append(("stale", self._staleness(now)))

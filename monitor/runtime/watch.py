@@ -48,7 +48,7 @@ class Watch:
         else:
             experiment = Witness.restore(contract, stored.run, around.store.changes(stored))
         experiment.resume(stored.journal, report)
-        self._witness = experiment
+        self.witness = experiment
         # A resumed run does not look: it may have been stored between two points of the grid.
         self.tally = Tally(experiment, stored, report or experiment.look())
         self._saved = (stored, report) if report else None
@@ -78,7 +78,7 @@ class Watch:
         if moved and self.stored.told_share is not None:
             # Where no one tells us the share, nothing says that routers follow ours.
             self.tally.experiment.tell_share(self.stored.published_share, now)
-        self.stored = replace(self.stored, journal=self._witness.journal)
+        self.stored = replace(self.stored, journal=self.witness.journal)
         if occasion == "finish":
             self.stored = replace(self.stored, finished_at=now)
         due = checkpoint or abs(now - self.stored.stored_at) >= self._around.timing.checkpoint_every
@@ -87,10 +87,10 @@ class Watch:
         self._around.publish(self._status())
 
     def _records(self, now: float, occasion: Occasion | None) -> list[Record]:
-        turns, self._witness.turns = self._witness.turns, []
+        turns, self.witness.turns = self.witness.turns, []
         records = [record_turn(self.stored, turn, "verdict", now) for turn in turns]
         if occasion:
-            turn = Turn(self.tally.report, self._witness.journal)
+            turn = Turn(self.tally.report, self.witness.journal)
             records.append(record_turn(self.stored, turn, occasion, now))
         return records
 
@@ -115,7 +115,7 @@ class Watch:
 
     def _save(self, now: float, records: list[Record], webhooks: list[bytes]) -> None:
         store, report = self._around.store, self.tally.report
-        state = self._witness if self.stored.finished_at is None else None
+        state = self.witness if self.stored.finished_at is None else None
         self.stored = replace(self.stored, stored_at=now)
         store.save(self.stored, report, state, records=records, webhooks=webhooks)
         self._saved = self.stored, report
@@ -124,4 +124,4 @@ class Watch:
 def _decisions(stored: StoredRun) -> tuple[object, ...]:
     """What cannot be worked out again from the log, and so cannot wait for a checkpoint."""
     shares = stored.told_share, stored.published_share
-    return *shares, stored.override, stored.announced, stored.promoted, stored.gaps
+    return *shares, stored.override, stored.announced, stored.promoted, stored.gaps, stored.sharding

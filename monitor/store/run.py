@@ -32,6 +32,14 @@ class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
     at: float
 
 
+class Sharding(msgspec.Struct, frozen=True, kw_only=True):
+    """Of a run that workers count."""
+
+    key: str  # Names its state among theirs. No other run has it, whatever its name and id.
+    starts: dict[int, int] = {}  # Where it begins in each partition, once that is known.
+    refusal: str | None = None  # Why its shards can never again be merged.
+
+
 class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     """Times are the wall clock's."""
 
@@ -43,6 +51,7 @@ class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     trials: tuple[Trial, ...] = ()  # Its earlier runs.
 
     position: Position  # Of the first messages that the state does not hold.
+    sharding: Sharding | None = None
     pacer: Pacer = msgspec.field(default_factory=Pacer)
     history_from: float | None = None
     history_read: bool = False

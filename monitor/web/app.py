@@ -1,6 +1,8 @@
 """All endpoints as one application."""
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from collections.abc import Callable
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -26,29 +28,38 @@ _STATUSES = {
 
 def application(service: Service, token: str | None) -> Starlette:
     """Without a `token`, nothing can be changed through it."""
-    registry = CollectorRegistry()
-    registry.register(Series(service))
+    series = Series(service)
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    async def alive(_: Request) -> Response:
-        if service.failure or service.is_stuck():
-            raise HTTPException(503, "reading has failed or is stuck")
-        return Json({"alive": True})
+        return Response(series.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def ready(_: Request) -> Response:
         if service.failure:
             raise Closed("the monitor is ending")
         return Json({"ready": True})
 
-    routes = [Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)]
+    alive = _health(lambda: bool(service.failure) or service.is_stuck())
+    routes = [Route("/metrics", metrics), alive, Route("/readyz", ready)]
     app = Starlette(
         routes=[*routes, *experiments.ROUTES, *gates.ROUTES, *ofrep.ROUTES, *page.ROUTES],
         exception_handlers=dict.fromkeys([HTTPException, *_STATUSES], _refuse),
     )
     app.state.service, app.state.token = service, token
     return app
+
+
+def health_only(is_stuck: Callable[[], bool]) -> Starlette:
+    """All that a worker serves."""
+    return Starlette(routes=[_health(is_stuck)], exception_handlers={HTTPException: _refuse})
+
+
+def _health(is_stuck: Callable[[], bool]) -> Route:
+    async def alive(_: Request) -> Response:
+        if is_stuck():
+            raise HTTPException(503, "reading has failed or is stuck")
+        return Json({"alive": True})
+
+    return Route("/healthz", alive)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -3,9 +3,11 @@
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from monitor.errors import InputError
 from monitor.runtime.feed import Closed
@@ -31,12 +33,11 @@ def listen_on(address: str) -> socket.socket:
     return listener
 
 
-def serve(
-    service: Service, listener: socket.socket, token: str | None, ending: threading.Event
-) -> None:
-    """Returns after `ending` is set and a last checkpoint is taken. Raises what failed."""
+@contextmanager
+def serving(app: ASGIApp, listener: socket.socket) -> Iterator[threading.Thread]:
+    """From a thread, which has begun to answer unless it has ended."""
     settings = uvicorn.Config(
-        application(service, token),
+        app,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -48,17 +49,24 @@ def serve(
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()
     try:
-        with suppress(Closed):
-            while thread.is_alive() and not server.started:  # Loading the state would slow it.
-                time.sleep(0.005)
-            service.tick()
-            while not ending.wait(_TICK_SECONDS):
-                if not thread.is_alive():
-                    raise RuntimeError("the HTTP server has ended")
-                service.tick()
+        while thread.is_alive() and not server.started:  # Loading the state would slow it.
+            time.sleep(0.005)
+        yield thread
     finally:
         server.should_exit = True
-        service.close()
         thread.join(5)
+
+
+def serve(
+    service: Service, listener: socket.socket, token: str | None, ending: threading.Event
+) -> None:
+    """Returns after `ending` is set and a last checkpoint is taken. Raises what failed."""
+    app = application(service, token)
+    with serving(app, listener) as thread, closing(service), suppress(Closed):
+        service.tick()
+        while not ending.wait(_TICK_SECONDS):
+            if not thread.is_alive():
+                raise RuntimeError("the HTTP server has ended")
+            service.tick()
     if service.failure:
         raise service.failure

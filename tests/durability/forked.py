@@ -1,4 +1,4 @@
-"""`monitor run` in a process that starts at once, since its imports were done before the fork."""
+"""A command in a process that starts at once, since its imports were done before the fork."""
 
 import multiprocessing
 import os
@@ -26,8 +26,11 @@ def _main(arguments, environment, log, most_bytes):
     main()
 
 
-class ForkedMonitor(Monitor):
-    """`most_bytes` limits the size of its files, as a full disk would."""
+class Forked:
+    """For a server with `arguments` and an `environment`.
+
+    `most_bytes` limits the size of its files, as a full disk would.
+    """
 
     child = None
 
@@ -53,3 +56,7 @@ class ForkedMonitor(Monitor):
         if self.child:
             self.child.kill()
             self.child.join()
+
+
+class ForkedMonitor(Forked, Monitor):
+    pass

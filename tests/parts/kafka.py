@@ -113,6 +113,7 @@ class Broker(Server):
             transaction.state.log.min.isr=1
             transaction.state.log.num.partitions=1
             group.initial.rebalance.delay.ms=0
+            group.min.session.timeout.ms=1000
             broker.session.timeout.ms=4000
             broker.heartbeat.interval.ms=500
             log.cleaner.dedupe.buffer.size=2097152

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -13,10 +14,10 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf.message_factory import GetMessageClass
 
 from monitor.errors import InputError
-from monitor.runtime.registry import with_registry
+from monitor.runtime.registry import framed_decoder
 from monitor.sources.kafka import kafka_topic
 from monitor.sources.schemas import descriptors, registry
-from monitor.sources.source import Origin, Unavailable
+from monitor.sources.source import Unavailable
 from tests.parts import traffic
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually, free_port
@@ -82,7 +83,7 @@ def framed(number, payload=b""):
 
 
 def decoder(url, fields, environment=None):
-    return with_registry(Origin("", print), url, environment or {}).decoder(fields)
+    return framed_decoder(url, environment or {})(fields)
 
 
 def rows(decoded):
@@ -233,7 +234,8 @@ def test_a_registry_that_is_away_pauses_reading_and_rejects_nothing(tmp_path, br
     broker.produce(topic, [write(event, value_of(topic)) for event in traffic.events(200)])
     with stand_in() as fake:
         fake.answer = 503, b""
-        origin = with_registry(kafka_topic(broker.address, topic, {}), fake.url, {})
+        decoder = framed_decoder(fake.url, {})
+        origin = replace(kafka_topic(broker.address, topic, {}), decoder=decoder)
         with ThreadedMonitor(tmp_path, wrap=lambda _: origin) as monitor:
             eventually(lambda: "answered 503" in str(monitor.report(traffic.NAME)["reasons"]))
             fake.answer = 200, json.dumps({"schema": EVENT}).encode()

@@ -1,0 +1,65 @@
+"""What the decider and the workers tell each other. A new field needs a default."""
+
+import msgspec
+
+from monitor.contract import Run
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True):
+    """A place in the log at which each shard of a run is to be summarised."""
+
+    number: int
+    cut: dict[int, int]  # By partition, the first offset that is left out.
+    norms: bytes
+
+
+class Ask(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a worker needs to know of a run."""
+
+    key: str
+    contract_text: str
+    run: Run
+    log: str
+    starts: dict[int, int]
+    lane: str  # Runs of one lane are at about the same place in the log, and share a reader.
+    marks: tuple[Mark, ...]  # To be answered in this order.
+
+
+class Agenda(msgspec.Struct, frozen=True, kw_only=True):
+    """It replaces the one before. The state of a run that it does not name is deleted."""
+
+    topic: str
+    asks: tuple[Ask, ...]
+
+
+class Place(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a shard has counted, and what it has met on the way."""
+
+    offset: int
+    span: tuple[int, int] | None = None  # Its first message's offset, and that after its last.
+    written_at: float | None = None  # Of the newest message that counted.
+    gaps: tuple[str, ...] = ()
+    rewound: bool = False  # Whether offsets that it counted have been given out again.
+
+
+class Answer(msgspec.Struct, frozen=True, kw_only=True):
+    """A shard that is already past a mark answers from where it is."""
+
+    key: str
+    partition: int
+    mark: int
+    place: Place
+    summary: bytes
+
+
+class Excuse(msgspec.Struct, frozen=True, kw_only=True):
+    """Why a shard cannot answer."""
+
+    key: str
+    partition: int
+    problem: str
+
+
+class Replies(msgspec.Struct, frozen=True, kw_only=True):
+    answers: tuple[Answer, ...] = ()
+    excuses: tuple[Excuse, ...] = ()

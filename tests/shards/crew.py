@@ -1,0 +1,99 @@
+"""A decider and its workers, each in a process of its own."""
+
+import os
+import re
+import signal
+import time
+import uuid
+from contextlib import ExitStack
+
+import httpx
+
+from tests.durability.forked import Forked, ForkedMonitor
+from tests.parts.process import Server, eventually
+
+PATIENCE = 120  # Seconds, for whatever must happen in the end.
+
+
+class Worker(Forked, Server):
+    def __init__(self, folder, options, environment):
+        super().__init__(folder)
+        self.arguments = ["work", *options, "--listen", self.address]
+        self.environment = environment
+
+    def signal(self, number):
+        os.kill(self.child.pid, number)
+
+    def end(self):
+        self.signal(signal.SIGTERM)
+        return self.exit_code()
+
+    def partitions(self):
+        """Those that its log says it holds."""
+        held = set()
+        for taken, gone in re.findall(
+            r"Took up partition (\d+)|Let go of partition (\d+)", self.log
+        ):
+            held = held | {int(taken)} if taken else held - {int(gone)}
+        return held
+
+    def _ready(self):
+        try:
+            return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+
+class Crew:
+    """`with` starts the decider, and at its end kills all. No process may have logged a bug."""
+
+    def __init__(self, broker, folder, topic, contracts, *options, environment=None):
+        self.group, self.workers = f"group-{uuid.uuid4().hex[:8]}", []
+        self._broker, self._folder, self._cleanup = broker, folder, ExitStack()
+        self.log = ["--kafka", broker.address, "--topic", topic]
+        options = [*self.log, "--workers", self.group, "--mark-every", "0.2s", *options]
+        self.decider = ForkedMonitor(folder / "decider", contracts, options, environment)
+        self._hired = []
+
+    def hire(self, *options, checkpoint_every="0.2s", session_timeout="2s"):
+        options = [*self.log[:2], "--group", self.group, *options]
+        options += ["--checkpoint-every", checkpoint_every, "--session-timeout", session_timeout]
+        folder = self._folder / f"worker-{len(self._hired)}"
+        worker = self._cleanup.enter_context(Worker(folder, options, self.decider.environment))
+        self._hired.append(worker)
+        self.workers.append(worker)
+        return worker
+
+    def settle(self, partitions):
+        """Wait until each worker holds its part of the partitions."""
+
+        def is_even():
+            held = [worker.partitions() for worker in self.workers]
+            whole = sorted(part for each in held for part in each) == list(range(partitions))
+            return whole and max(map(len, held)) - min(map(len, held)) <= 1
+
+        eventually(is_even, PATIENCE)
+
+    def until(self, name, check):
+        """The first report that passes."""
+
+        def passes():
+            report = self.decider.report(name)
+            assert check(report), (report["reasons"], report["source"], report["events"])
+            return report
+
+        return eventually(passes, PATIENCE)
+
+    def caught_up(self, name):
+        """The first report on all that has been produced."""
+        now = time.time()
+        return self.until(name, lambda report: (report["source"]["caught_up_at"] or 0) > now)
+
+    def __enter__(self):
+        self._cleanup.enter_context(self.decider)
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+        for each in (self.decider, *self._hired):
+            assert "Traceback" not in each.log, each.log
