@@ -56,10 +56,10 @@ class Columns:
     def get(self, field: str) -> Column | None:
         """The column of that name, else what "a.b" reaches inside `a`. None if it has no value."""
         if field not in self._found:
-            raw = _find(self._raw, field)
-            column = None if raw is None else as_arrow(raw)
-            empty = column is None or column.null_count == len(column)
-            self._found[field] = None if empty else column
+            if (raw := _find(self._raw, field)) is None:
+                return None  # Not remembered: another part of the table may have it.
+            column = as_arrow(raw)
+            self._found[field] = None if column.null_count == len(column) else column
         return self._found[field]
 
     def read(self, column: Column, reader: Callable[[Column], NDArray[Any]]) -> NDArray[Any]:

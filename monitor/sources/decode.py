@@ -30,6 +30,10 @@ class Decoded:
     faults: dict[int, str]  # By row: the label of a Rejection.
     keys: frozenset[str]  # Of the first few messages, to show to whoever misspelt a field.
 
+    @property
+    def size(self) -> int:
+        return max(map(len, self.columns.values()), default=0)
+
     @cached_property
     def table(self) -> Columns:
         """For all runs that read these messages, so that each column is converted once."""
@@ -70,15 +74,21 @@ class Decoder:
 
     def tabulate(self, messages: Sequence[bytes]) -> Decoded:
         """As `decode`, into Arrow columns. For many messages it is the quicker."""
+        starts = range(0, len(messages), _AT_ONCE)
+        return self.join(self.decode(messages[start : start + _AT_ONCE]) for start in starts)
+
+    def join(self, parts: Iterable[Decoded]) -> Decoded:
+        """One after another, in Arrow columns."""
         pieces: dict[str, list[Column]] = {name: [] for name in self.fields}
         faults: dict[int, str] = {}
         keys: frozenset[str] = frozenset()
-        for start in range(0, len(messages), _AT_ONCE):
-            decoded = self.decode(messages[start : start + _AT_ONCE])
+        start = 0
+        for decoded in parts:
             for name, own in pieces.items():
                 own.append(as_arrow(decoded.columns[name]))
             faults |= {start + row: fault for row, fault in decoded.faults.items()}
             keys |= decoded.keys
+            start += decoded.size
         return Decoded({name: _joined(own) for name, own in pieces.items()}, faults, keys)
 
     def decode_lines(self, lines: bytes) -> Decoded:

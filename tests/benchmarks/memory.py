@@ -1,4 +1,4 @@
-"""The peak resident memory of `monitor replay` on a file of several times the cap."""
+"""The peak resident memory of `monitor replay` with a rate and a mean, on a large file."""
 
 import json
 import subprocess
@@ -8,10 +8,13 @@ from pathlib import Path
 
 import duckdb
 
-from tests.benchmarks.workload import CONTRACT, row
+from tests.benchmarks.workload import MEAN, P95, RATE, contract, row
 
 CAP_MB, EVENTS, USERS = 500, 16_000_000, 200_000
-FILES = ("log.jsonl", "shuffled.jsonl", "shuffled.csv", "shuffled.parquet")
+CASES = [  # With a quantile, the state grows with each user's distinct values.
+    *((name, "") for name in ("log.jsonl", "shuffled.jsonl", "shuffled.csv", "shuffled.parquet")),
+    ("shuffled.parquet", P95),
+]
 SHUFFLING_STRIDE = 6_180_339
 # A child's peak starts from its parent's, so a small process stands between.
 _MEASURED = """
@@ -41,16 +44,20 @@ def write(path: Path, stride: int) -> None:
 def main() -> None:
     row(f"{EVENTS:,} events of {USERS:,} users", "file", "peak", "CPU an event")
     with tempfile.TemporaryDirectory() as folder:
-        (contract := Path(folder, "contract.toml")).write_text(CONTRACT)
-        for name in FILES:
+        for name, more in CASES:
+            (terms := Path(folder, "contract.toml")).write_text(contract(RATE, MEAN, more))
             write(log := Path(folder, name), SHUFFLING_STRIDE if "shuffled" in name else 1)
-            command = [sys.executable, "-m", "monitor", "replay", contract, log, "--json"]
+            command = [sys.executable, "-m", "monitor", "replay", terms, log, "--json"]
             printed = subprocess.check_output(
                 [sys.executable, "-c", _MEASURED, *command], text=True
             )
             report, peak, seconds = printed.rsplit(maxsplit=2)
             assert sum(json.loads(report)["events"].values()) == EVENTS
             sizes = (f"{size / 1e6:,.0f} MB" for size in (log.stat().st_size, int(peak)))
-            row(name, *sizes, f"{float(seconds) / EVENTS * 1e6:.2f} µs")
+            row(
+                name + (", with a p95" if more else ""),
+                *sizes,
+                f"{float(seconds) / EVENTS * 1e6:.2f} µs",
+            )
             log.unlink()
     print(f"The cap is {CAP_MB} MB.")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from monitor import Experiment, InputError
-from monitor.events.columns import as_arrow
+from monitor.events.columns import Columns, as_arrow
 from monitor.events.times import read_times
 from tests.experiment.logs import LENIENT, RATE, contract, log, look
 
@@ -196,3 +196,9 @@ def test_bad_events_are_counted_by_reason():
 def test_numpy_text_reads_as_a_list_does(words):
     for column in (np.array(words), np.array(words * 2)[::2], np.array(words)[:0]):
         assert as_arrow(column).to_pylist() == column.tolist()
+
+
+def test_a_field_that_one_part_of_a_table_lacks_is_still_found_in_another():
+    table = Columns({"a": [1], "b": [2]})
+    assert table.only(["a"]).get("b") is None
+    assert table.only(["b"]).get("b").to_pylist() == [2]

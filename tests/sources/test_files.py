@@ -340,7 +340,7 @@ def test_no_room_to_sort_is_said(read, tmp_path, monkeypatch):
         read(CSV)
 
 
-@pytest.mark.parametrize("block", [240, 1 << 22])
+@pytest.mark.parametrize("block", [480, 1 << 22])
 def test_each_json_line_is_decoded_alone_whatever_its_neighbours(read, monkeypatch, block):
     monkeypatch.setattr(opening, "BLOCK_CHARACTERS", block)
     event = '{{"user_id":{},"arm":"canary","error":0,"latency_ms":{}}}'.format

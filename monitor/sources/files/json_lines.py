@@ -7,16 +7,14 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 import numpy as np
-import pyarrow as pa
 
 from monitor.errors import InputError
-from monitor.events.columns import Column, as_arrow
 from monitor.sources.decode import Decoder
 from monitor.sources.files.opening import blocks
 from monitor.sources.files.rows import Broken, Rows
 
 _LINES_SAMPLED = 5
-_PARTS = 8  # Of a block. A part's objects stay in the processor's cache, which halves their cost.
+_PARTS = 16  # Of a block. A part's objects stay in the processor's cache, which halves their cost.
 _DETAILS = {"not_json": "it is not one JSON object", "too_large": "it is too long"}
 
 
@@ -24,15 +22,9 @@ def read_json_lines(text: TextIO, fields: Sequence[str]) -> Iterator[Rows]:
     decoder, parts, first = Decoder(fields), _parts(text), 1
     for part in parts:
         seen = sample_fields(part.split(b"\n", _LINES_SAMPLED)[:_LINES_SAMPLED])
-        found: dict[str, list[Column]] = {field: [] for field in fields}
-        faults: dict[int, str] = {}
-        size = 0
-        for decoded in map(decoder.decode_lines, chain([part], islice(parts, _PARTS - 1))):
-            faults |= {size + row: fault for row, fault in decoded.faults.items()}
-            for field, values in decoded.columns.items():
-                found[field].append(as_arrow(values))
-            size += len(values)
-        columns = {field: _joined(pieces) for field, pieces in found.items()}
+        block = chain([part], islice(parts, _PARTS - 1))
+        decoded = decoder.join(map(decoder.decode_lines, block))
+        columns, faults, size = decoded.columns, decoded.faults, decoded.size
         columns = {f: c for f, c in columns.items() if c.null_count < size or f in seen}
         positions = np.arange(first, first + size)
         if faults:
@@ -55,14 +47,6 @@ def _parts(text: TextIO) -> Iterator[bytes]:
             part = part.removeprefix("\ufeff")
             _check_start(part[:200].lstrip())
         yield part.encode(errors="surrogateescape")
-
-
-def _joined(pieces: Sequence[Column]) -> Column:
-    kinds = {piece.type for piece in pieces} - {pa.null()} or {pa.null()}
-    if len(kinds) > 1:
-        return as_arrow([value for piece in pieces for value in piece.to_pylist()])
-    kind = kinds.pop()
-    return pa.concat_arrays([piece if piece.type == kind else piece.cast(kind) for piece in pieces])
 
 
 def _check_start(start: str) -> None:

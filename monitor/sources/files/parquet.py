@@ -12,7 +12,7 @@ from monitor.errors import InputError
 from monitor.sources.files.rows import Rows, find_columns
 
 SIGNATURE = b"PAR1"
-BATCH_ROWS = 1 << 16
+BATCH_ROWS, BATCH_VALUES = 1 << 16, 1 << 20
 
 
 def read_parquet(file: IO[bytes], fields: Sequence[str]) -> Iterator[Rows]:
@@ -31,7 +31,8 @@ def read_parquet(file: IO[bytes], fields: Sequence[str]) -> Iterator[Rows]:
         yield Rows(dict.fromkeys([*stored, *maps], pa.nulls(0)), np.empty(0, np.int64), names)
         first = 1
         wanted = list({*stored.values(), *maps.values()})
-        for batch in parquet.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
+        rows = min(BATCH_ROWS, BATCH_VALUES // (len(wanted) + 1))
+        for batch in parquet.iter_batches(rows, columns=wanted, use_threads=False):
             table = pa.table(batch)
             while any(pa.types.is_struct(kind) for kind in table.schema.types):
                 table = table.flatten()
