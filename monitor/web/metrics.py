@@ -3,18 +3,22 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from importlib.metadata import version
-from typing import get_args
+from typing import NamedTuple, get_args
 
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from monitor.decide import report as reports
 from monitor.events.batch import ORDINARY, Rejection
 from monitor.runtime.service import Service
 from monitor.runtime.status import HOLD_CODES, Served
 
+_MOST_SERIES = 1 << 18
 _ARMS = ("control", "canary")
+_STATUSES = get_args(reports.Status)
 _REJECTIONS = [reason.label for reason in Rejection if reason]
 
 # Less "canary_", each series with its labels after `experiment`, and its help.
@@ -56,31 +60,63 @@ SERIES: dict[str, tuple[str, str]] = {
 Sample = tuple[str, tuple[str, ...], float]
 
 
-class Series(Collector):
+class Series:
+    """The client library spells each series once, and a scrape only puts the values beside them.
+
+    Spelling them all takes it 50 ms for 50 experiments, and twice that while events are counted.
+    """
+
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._heads = {name: _spelled(_family(name)) for name in SERIES}
         self._version = version("canary-monitor")
 
-    def collect(self) -> Iterator[Metric]:
-        families = {name: _family(name, *about) for name, about in SERIES.items()}
+    def scrape(self) -> bytes:
+        lines = {name: [head] for name, head in self._heads.items()}
         now = time.time()
         for status in self._service.statuses():
-            served = status.at(now)
+            served, experiment = status.at(now), status.report.experiment
             for part in (_verdict, _counts, _metrics, _source):
                 for name, labels, value in part(served):
-                    families[name].add_metric([served.report.experiment, *labels], value)
-        yield from families.values()
+                    lines[name] += _series(name, experiment, labels), _number(value)
 
         info = GaugeMetricFamily("canary_monitor_info", "The monitor is up.", labels=["version"])
         info.add_metric([self._version], 1)
-        yield info
-        pending = self._service.courier.pending if self._service.courier else 0
-        yield GaugeMetricFamily("canary_webhooks_pending", "Webhooks not yet delivered.", pending)
+        count = self._service.courier.pending if self._service.courier else 0
+        pending = GaugeMetricFamily("canary_webhooks_pending", "Webhooks not yet delivered.", count)
+        return b"".join([*map(b"".join, lines.values()), _spelled(info), _spelled(pending)])
 
 
-def _family(name: str, labels: str, about: str) -> CounterMetricFamily | GaugeMetricFamily:
+class _Alone(NamedTuple):
+    """A collector of one family."""
+
+    family: Metric
+
+    def collect(self) -> Iterable[Metric]:
+        return [self.family]
+
+
+def _spelled(family: Metric) -> bytes:
+    return generate_latest(_Alone(family))
+
+
+def _family(name: str) -> CounterMetricFamily | GaugeMetricFamily:
+    labels, about = SERIES[name]
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     return kind(f"canary_{name}", about, labels=["experiment", *labels.split()])
+
+
+@lru_cache(_MOST_SERIES)
+def _series(name: str, experiment: str, labels: tuple[str, ...]) -> bytes:
+    """A sample's line, up to its value."""
+    family = _family(name)
+    family.add_metric([experiment, *labels], 0)
+    return _spelled(family).split(b"\n")[-2].removesuffix(b"0.0")
+
+
+@lru_cache(16)  # Most values are 0 or 1.
+def _number(value: float) -> bytes:
+    return f"{floatToGoString(value)}\n".encode()  # type: ignore[no-untyped-call]
 
 
 def _flags(name: str, known: Iterable[str], raised: set[str], *labels: str) -> Iterator[Sample]:
@@ -133,7 +169,7 @@ def _metrics(served: Served) -> Iterator[Sample]:
                 yield "metric_margin", (name, scale), margin
         if metric.limit is not None:
             yield "metric_limit", (name,), metric.limit
-        yield from _flags("metric_status", get_args(reports.Status), {metric.status}, name)
+        yield from _flags("metric_status", _STATUSES, {metric.status}, name)
 
 
 def _source(served: Served) -> Iterator[Sample]:
