@@ -83,7 +83,7 @@ def as_arrow(raw: Any) -> Column:
         except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
             return _as_text(raw)
     if isinstance(raw, pa.ChunkedArray):
-        raw = raw.combine_chunks()
+        raw = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()  # That one copies.
     if _is_plain(kind := raw.type):
         return raw
     try:

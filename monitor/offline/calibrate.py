@@ -23,7 +23,7 @@ from monitor.sources.files import Progress
 
 # A harmless canary, one at which promotion is only just wrong, and one that should be stopped.
 MARGINS = (0, 1, 2)
-# No round of every split follows that would take the work past this: some 150 CPU-seconds.
+# No round of every split follows that would take the work past this: some 80 CPU-seconds.
 WORK_BUDGET = 650_000_000
 _LOOK_GROWTH = 0.25
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from monitor.errors import InputError
+from monitor.events.columns import as_arrow
 from monitor.sources.files.opening import MAX_LINE_CHARACTERS, blocks, line
 from monitor.sources.files.rows import Broken, Rows, Wanted, find_columns, listed, plain
 
@@ -97,7 +98,7 @@ def _regular(block: str, lines: int, header: Header) -> dict[str, pa.Array] | No
             and not block.startswith(empty_row)
             and f"\n{empty_row}" not in block
         ):
-            return {field: table[names[at]].combine_chunks() for field, at in header.places.items()}
+            return {field: as_arrow(table[names[at]]) for field, at in header.places.items()}
     return None
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from monitor.errors import InputError
+from monitor.events.columns import as_arrow
 from monitor.sources.files.rows import Rows, find_columns
 
 SIGNATURE = b"PAR1"
@@ -39,7 +40,7 @@ def read_parquet(file: IO[bytes], fields: Sequence[str]) -> Iterator[Rows]:
             columns = {field: table[name] for field, name in stored.items()}
             for field, name in maps.items():
                 columns[field] = pc.map_lookup(table[name], field[len(name) + 1 :], "last")
-            columns = {field: column.combine_chunks() for field, column in columns.items()}
+            columns = {field: as_arrow(column) for field, column in columns.items()}
             yield Rows(columns, np.arange(first, first + len(batch)), names)
             first += len(batch)
     except pa.ArrowException as error:
