@@ -15,6 +15,7 @@ from monitor.store.database import StoreError
 log = logging.getLogger(__name__)
 
 REST_SECONDS = 0.1  # Once caught up, messages gather this long: looks and small batches are dear.
+_LONGEST_REST_SECONDS = 0.5  # With many runs they gather longer, or looks would take a whole core.
 RETRY_SECONDS = 0.5
 _FEW_MESSAGES = 2000
 
@@ -82,6 +83,7 @@ class Feed:
                 self._report(describe_bug(error))
 
     def _step(self, source: Source) -> None:
+        began = time.thread_time()
         try:
             reading = self._undelivered = self._undelivered or self._read(source)
             while not self._deliver(reading):
@@ -96,7 +98,8 @@ class Feed:
             log.info("Reading %s again", self.origin.name)
         self._problem = self._undelivered = None
         if self.at_end:
-            self._ending.wait(REST_SECONDS - (time.monotonic() - self.heartbeat))
+            earned = min(2 * (time.thread_time() - began), _LONGEST_REST_SECONDS)
+            self._ending.wait(max(earned, REST_SECONDS - (time.monotonic() - self.heartbeat)))
 
     def _read(self, source: Source) -> Reading:
         reading = source.read(self._paused)

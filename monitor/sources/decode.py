@@ -17,7 +17,7 @@ from monitor.events.columns import Column, Columns, as_arrow
 
 MAX_MESSAGE_BYTES = 4 << 20
 _SAMPLES = 4
-_AT_ONCE = 1500  # So many messages' Python objects stay in the processor's cache.
+_AT_ONCE = 2000  # So many messages' Python objects stay in the processor's cache.
 _SCALAR = str | int | float | bool | None
 _UNDECODABLE = (ValueError, RecursionError)  # msgspec's and Unicode errors are ValueErrors.
 

@@ -1,16 +1,17 @@
-"""Values as they are stored: MessagePack in LZ4 frames, whose checksums show damage."""
+"""Values as they are stored: MessagePack in Zstandard frames, whose checksums show damage."""
 
 import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-import lz4.frame
 import msgspec
 import numpy as np
+import zstandard
 
 from monitor.state.table import Changes
 
 PIECE_BYTES = 1 << 20  # Small enough to stay in the processor's cache, and to delete at once.
+_LEVEL = -5  # As small as LZ4 makes a state, in half its time.
 
 T = TypeVar("T")
 _Layout = dict[str, tuple[str, tuple[int, ...]]]  # Each array's type and shape.
@@ -53,13 +54,16 @@ def unpack(pieces: Iterable[bytes]) -> Changes:
 
 
 def _compress(content: bytes | memoryview) -> bytes:
-    blob: bytes = lz4.frame.compress(content, content_checksum=True)
-    return blob
+    return zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(content)
 
 
 def _expand(blob: bytes) -> bytes:
     try:
-        content: bytes = lz4.frame.decompress(blob)
-    except (RuntimeError, TypeError):
-        raise ValueError("a checksum does not match") from None
-    return content
+        # As a stream, which does not set room aside for whatever size a damaged header claims.
+        stream = zstandard.ZstdDecompressor().decompressobj(PIECE_BYTES)
+        content = stream.decompress(blob)
+        if stream.eof:
+            return content
+    except (zstandard.ZstdError, TypeError):
+        pass
+    raise ValueError("a checksum does not match")

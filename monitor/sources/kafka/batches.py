@@ -34,7 +34,7 @@ def messages_of(batches: Mapping[int, Sequence[Batch]]) -> Messages:
     ordered = [batch for part in sorted(batches) for batch in batches[part]]
     if not ordered:
         return Messages()
-    values = []
+    values: list[bytes] = []
     for batch in ordered:
         values += batch.values if all(batch.values) else [value or b"" for value in batch.values]
     written_ms = np.concatenate([batch.written_ms for batch in ordered])

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
@@ -111,14 +111,9 @@ class Confluent:
     ) -> tuple[Messages, dict[int, int]]:
         self._fetch_only(self._offsets.keys() - paused)
         batches = defaultdict(list)
-        # Given time, the client would use all of it to fill a batch.
-        fetched = self._consumer.consume(1, wait_seconds)
-        fetched += self._consumer.consume(min(most, _AT_ONCE) - 1, 0)
-        while fetched:
+        for fetched in self._consume(most, wait_seconds):
             for part, own in groupby(_without_errors(fetched), Message.partition):
                 batches[part].append(_batch(list(own)))
-            most -= len(fetched)
-            fetched = self._consumer.consume(min(most, _AT_ONCE), 0)
         for part in self._consumer.position(self._named(self._fetching)):
             self._offsets[part.partition] = max(self._offsets[part.partition], part.offset)
         return messages_of(batches), dict(self._offsets)
@@ -138,6 +133,14 @@ class Confluent:
         if consumer is not None:
             with suppress(KafkaException, RuntimeError):
                 consumer.close()
+
+    def _consume(self, most: int, wait_seconds: float) -> Iterator[list[Message]]:
+        """Only the first message is waited for: given time, the client would use all of it."""
+        yield self._consumer.consume(1, wait_seconds)
+        for left in range(most - 1, 0, -_AT_ONCE):
+            yield (fetched := self._consumer.consume(min(left, _AT_ONCE), 0))
+            if len(fetched) < _AT_ONCE:
+                return
 
     def _fetch_only(self, partitions: set[int]) -> None:
         """Not `pause`, which forgets the offset of a partition that has yet to give a message."""

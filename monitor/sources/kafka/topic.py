@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from monitor.sources.kafka.client import EARLIEST, LATEST, Client, NoTopic, Truncated
 from monitor.sources.source import Gap, Messages, Position, Reading, Survey, Unavailable
 
-MOST_MESSAGES = 10_000
+MOST_MESSAGES = 20_000
 _SURVEY_SECONDS = 1.0  # While the last survey's ends are still ahead.
 
 
