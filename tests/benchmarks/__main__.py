@@ -14,6 +14,8 @@ NAMES = (
     "memory",
     "state",
     "kafka",
+    "loads",
+    "scrape",
     "latency",
     "join",
     "formats",

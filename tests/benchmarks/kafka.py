@@ -1,27 +1,34 @@
-"""`monitor run` on the real broker, beside a plain consumer of `json` and dicts."""
+"""`monitor run` on the real broker, with each client, beside plain consumers and Quix Streams."""
 
+import gc
 import resource
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 from confluent_kafka import Producer
-from kafka import KafkaConsumer, TopicPartition
 
-from monitor.sources.kafka.topic import MOST_MESSAGES
+from tests.benchmarks.consumers import MESSAGES, PARTITIONS, quix_seconds
 from tests.benchmarks.workload import CONTRACT, cpu_seconds, events, plain_totals, show
 from tests.parts.kafka import Broker
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually
 
-EVENTS = 1_000_000
-PARTITIONS = 4
+EVENTS = {"kafka-python": 1_000_000, "confluent-kafka": 3_000_000}  # About as many seconds each.
+QUIX_EVENTS = 200_000
 REPEATS = 2
-TARGET = 1.0
+TARGETS = {"kafka-python": 1.5, "confluent-kafka": 2.5}
+QUIX_TARGET = 10
+
+
+@contextmanager
+def own_broker() -> Iterator[Broker]:
+    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
+        yield broker
 
 
 def producer(broker: Broker) -> Producer:
@@ -42,53 +49,66 @@ def fill(broker: Broker, topic: str, table: pa.Table) -> None:
         assert not sender.flush(60)
 
 
-def messages(broker: Broker, topic: str, count: int) -> Iterator[bytes]:
-    """With the settings of the monitor's own consumer."""
-    consumer = KafkaConsumer(
-        bootstrap_servers=broker.address,
-        isolation_level="read_committed",
-        auto_offset_reset="earliest",
-        max_poll_records=MOST_MESSAGES,
-        metrics_enabled=False,
-    )
-    with closing(consumer):
-        consumer.assign([TopicPartition(topic, number) for number in range(PARTITIONS)])
-        while count:
-            for records in consumer.poll(1000).values():
-                count -= len(records)
-                yield from (record.value for record in records)
+@contextmanager
+def watching(
+    broker: Broker, topic: str, contracts: Sequence[str], client: str
+) -> Iterator[Monitor]:
+    source, chosen = ["--kafka", broker.address, "--topic", topic], {"MONITOR_KAFKA_CLIENT": client}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Monitor(Path(folder), contracts, source, chosen) as monitor,
+    ):
+        yield monitor
 
 
 def monitor_seconds(
-    broker: Broker, topic: str, count: int, contract: str = CONTRACT, *options: str
+    broker: Broker,
+    topic: str,
+    count: int,
+    contracts: Sequence[str] = (CONTRACT,),
+    client: str = "kafka-python",
 ) -> float:
     """Of the whole process, from its start to its last checkpoint."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    source = ["--kafka", broker.address, "--topic", topic, *options]
-    with tempfile.TemporaryDirectory() as folder, Monitor(Path(folder), [contract], source) as run:
+    with watching(broker, topic, contracts, client) as run:
         eventually(lambda: not run.report("benchmark")["source"]["lagging"], 600, every=0.25)
-        run.wait_for("benchmark", "promote" if count else "continue", count)
+        for number in range(len(contracts)):
+            report = run.wait_for(f"benchmark{number or ''}", events=count)
+            assert len(contracts) > 1 or report["verdict"] != "stop", report["reasons"]
         assert run.stop() == 0
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+def compare_on(client: str, broker: Broker, topic: str) -> float:
+    """Gives the monitor's seconds an event, without those of starting and ending."""
+    count, empty = EVENTS[client], broker.create_topic()
+    read = partial(MESSAGES[client], broker.address, topic, count)
+    gc.freeze()  # Or the rivals would pay for all that this process has imported.
+    rounds = [  # In turn, so that a busy machine slows all alike.
+        (
+            monitor_seconds(broker, empty, 0, client=client),
+            monitor_seconds(broker, topic, count, client=client),
+            cpu_seconds(lambda: plain_totals(read()), repeats=1),
+        )
+        for _ in range(REPEATS)
+    ]
+    start, whole, plain = map(min, zip(*rounds, strict=True))
+    ours, bare = whole - start, cpu_seconds(lambda: sum(map(len, read())), repeats=1)
+    show(f"{client}, only consuming", count, bare)
+    show("  a plain consumer of json and dicts", count, plain)
+    show("  monitor run", count, ours, f"{plain / ours:.2f}x; the target is {TARGETS[client]}x")
+    show(f"  with its {start:.1f} s of starting and ending", count, whole, f"{plain / whole:.2f}x")
+    return ours / count
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
-        topic = filled_topic(broker, events(EVENTS))
-        read = partial(messages, broker, topic, EVENTS)
-        start = monitor_seconds(broker, broker.create_topic(), 0)
-        rounds = [  # In turn, so that a busy machine slows all alike.
-            (
-                monitor_seconds(broker, topic, EVENTS),
-                cpu_seconds(lambda: plain_totals(read()), repeats=1),
-                cpu_seconds(lambda: sum(map(len, read())), repeats=1),
-            )
-            for _ in range(REPEATS)
-        ]
-    ours, plain, bare = map(min, zip(*rounds, strict=True))
-    show("monitor run", EVENTS, ours - start, f"{plain / (ours - start):.2f}x the plain consumer")
-    show(f"  with its {start:.1f} s of starting and ending", EVENTS, ours, f"{plain / ours:.2f}x")
-    show("a plain consumer of json and dicts", EVENTS, plain)
-    show("kafka-python, only consuming", EVENTS, bare)
-    print(f"The target is at least {TARGET:g}x.")
+    with own_broker() as broker:
+        topics = {client: filled_topic(broker, events(count)) for client, count in EVENTS.items()}
+        ours = {client: compare_on(client, broker, topic) for client, topic in topics.items()}
+        for name, drop in (("Quix Streams", True), ("  without de-duplication", False)):
+            topic = topics["confluent-kafka"]
+            theirs = quix_seconds(broker.address, topic, QUIX_EVENTS, drop_repeats=drop)
+            ratio = theirs / QUIX_EVENTS / ours["confluent-kafka"]
+            target = f"; the target is {QUIX_TARGET}x" if drop else ""
+            show(name, QUIX_EVENTS, theirs, f"the monitor is {ratio:.1f}x{target}")
