@@ -105,7 +105,7 @@ class Decider:
             for replies in heard:
                 for excuse in replies.excuses:
                     if rounds := self._runs.get(excuse.key):
-                        rounds.excuse(excuse)
+                        rounds.excuse(excuse, time.time())
                 for answer in replies.answers:
                     if rounds := self._runs.get(answer.key):
                         rounds.hear(answer)

@@ -118,6 +118,7 @@ class Outbox:
                     delivery_timeout_ms=_SEND_SECONDS * 1000,
                     max_block_ms=_SEND_SECONDS * 1000,
                     metrics_enabled=False,
+                    retry_backoff_ms=20,  # Taking up a transactional id always takes a few tries.
                     transactional_id=self._transactional_id,
                     # Outside a transaction, a repeat does no harm.
                     enable_idempotence=bool(self._transactional_id),

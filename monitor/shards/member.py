@@ -17,6 +17,7 @@ from monitor.sources.source import Unavailable
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.25
+_HEARTBEAT_MS = 1000  # A worker hears of a rebalance in the answer to one.
 _METADATA_MS = 5000  # How soon added partitions are handed out.
 
 
@@ -68,7 +69,7 @@ class Member:
                 # Though it is eager, a worker drops nothing before it has the new assignment.
                 partition_assignment_strategy=[StickyPartitionAssignor],
                 session_timeout_ms=self._session_ms,
-                heartbeat_interval_ms=self._session_ms // 10,
+                heartbeat_interval_ms=min(self._session_ms // 10, _HEARTBEAT_MS),
                 metadata_max_age_ms=_METADATA_MS,
                 allow_auto_create_topics=False,
                 enable_auto_commit=False,

@@ -45,7 +45,7 @@ class Rounds:
         self._patience = LEAST_PATIENCE
         self._hurried = True  # Whether the next round should open at once.
         self._newest: dict[int, Answer] = {}
-        self._excuses: dict[int, str] = {}
+        self._excuses: dict[int, tuple[str, float]] = {}  # Each with when it came.
         self._unweighed = False  # Whether there are answers that `forewarn_of` has not had.
         self._merged: tuple[Offsets, bytes] | None = None
         self._ends: Offsets = {}
@@ -119,7 +119,6 @@ class Rounds:
         if not self._open or answer.mark < self._open.mark.number:
             return
         self._newest[part], self._unweighed = answer, True
-        self._excuses.pop(part, None)
         if answer.place.rewound:
             self._refuse(f"Partition {part} has lost messages that were counted. Start a new run.")
         mark, answers = self._open.mark, self._open.answers
@@ -128,8 +127,8 @@ class Rounds:
         elif part in mark.cut and part not in answers:  # That shard cannot go back to the mark.
             self._open, self._hurried = None, True
 
-    def excuse(self, excuse: Excuse) -> None:
-        self._excuses[excuse.partition] = excuse.problem
+    def excuse(self, excuse: Excuse, now: float) -> None:
+        self._excuses[excuse.partition] = excuse.problem, now
 
     def abandon(self, problem: str) -> None:
         """Give up the answers so far, and ask again in the usual time."""
@@ -150,7 +149,7 @@ class Rounds:
         if missing or self.sharding.refusal:
             self._forewarn()
         counted = dict.fromkeys(self._ends, 0) | self.watch.tally.read.offsets
-        problem = problem or (self._describe(missing) if missing else self._problem)
+        problem = problem or (self._describe(missing, now) if missing else self._problem)
         self.watch.tally.progress = Progress(caught_up_at, between(counted, self._ends), problem)
 
     def _merge(self, done: _Round) -> bool:
@@ -197,12 +196,12 @@ class Rounds:
             sharding = replace(self.sharding, refusal=why)
             self.watch.stored = replace(self.watch.stored, sharding=sharding)
 
-    def _describe(self, missing: set[int]) -> str:
+    def _describe(self, missing: set[int], now: float) -> str:
         named = ", ".join(map(str, sorted(missing)[:_PARTITIONS_NAMED]))
         if len(missing) > _PARTITIONS_NAMED:
             named += f" and {len(missing) - _PARTITIONS_NAMED} more"
-        causes = (self._excuses[part] for part in sorted(missing & self._excuses.keys()))
-        cause = next((f" ({cause})" for cause in causes), "")
+        excuses = (self._excuses[part] for part in sorted(missing & self._excuses.keys()))
+        cause = next((f" ({said})" for said, at in excuses if now - at < MOST_PATIENCE), "")
         return f"no worker has answered for partition{'s' * (len(missing) > 1)} {named}{cause}"
 
 

@@ -41,7 +41,10 @@ metrics.crash = {{ kind = "rate", better = "lower", margin = {{ absolute = 0.02 
 
 
 def traffic(part, parts, size):
-    """History, and then a ramp, with returning users, repeats and rubbish."""
+    """History, and then a ramp, with returning users, repeats and rubbish.
+
+    But for its crashes the canary is the better, so that no look stops it by chance.
+    """
     draws, events = np.random.default_rng(part), []
     for number in range(part * size, (part + 1) * size):
         share = (0, 0.2, 0.5, 0.5)[4 * number // (parts * size)]
@@ -55,9 +58,9 @@ def traffic(part, parts, size):
                 "share": share,
                 "ts": LONG_AGO + number / 50,
                 "region": "nsew"[user % 4],
-                "error": draws.random() < 0.03,
+                "error": draws.random() < (0.02 if canary else 0.03),
                 "crash": draws.random() < (0.3 if canary and share == 0.5 else 0.03),
-                "latency_ms": draws.lognormal(5 + user % 7 / 10, 0.3),
+                "latency_ms": draws.lognormal(5 + user % 7 / 10 - canary / 20, 0.3),
             }
         )
     return [*events, b"not JSON", *events[-3:]]
@@ -75,7 +78,7 @@ def churn(broker, folder, mishaps, size=2000, seed=0):
         for part, mishap in enumerate(mishaps, 1):
             broker.produce(topic, traffic(part, parts, size))
             time.sleep(chance.uniform(0, 0.4))  # So that it strikes at any point of a round.
-            _strike(crew, mishap, chance.choice(crew.workers))
+            _strike(broker, crew, mishap, chance.choice(crew.workers))
             crew.caught_up("undecided")
         ours = {name: crew.caught_up(name) for name in ("undecided", "spoilt")}
         with ForkedMonitor(folder / "one", contracts, crew.log) as one:
@@ -89,16 +92,19 @@ def churn(broker, folder, mishaps, size=2000, seed=0):
         assert ours["undecided"]["history_events"] + _events(ours["undecided"]) >= parts * size
         assert ours["undecided"]["slices"]
         assert ours["spoilt"]["verdict"] == theirs["spoilt"]["verdict"] == "stop"
-        verified = _verify(crew, "spoilt")
-    return Counter(mishaps) + Counter(events=parts * size, records_verified=verified)
+        records = verified(crew, "spoilt")
+    return Counter(mishaps) + Counter(events=parts * size, records_verified=records)
 
 
-def _strike(crew, mishap, worker):
+def _strike(broker, crew, mishap, worker):
     if mishap == "add":
         crew.hire()
     elif mishap == "restart_decider":
         crew.decider.kill()
         crew.decider.start()
+    elif mishap == "restart_broker":
+        broker.stop()
+        broker.start()
     elif mishap == "freeze":  # It wakes with state that is out of date, and no longer its own.
         worker.signal(signal.SIGSTOP)
         crew.caught_up("undecided")
@@ -122,15 +128,15 @@ def _final(monitor, parts):
     return report["rejected"] == {"duplicate": 3 * parts, "not_json": parts} and report
 
 
-def _verify(crew, name):
-    """The stop and the end, each recomputed by one process from the log."""
+def verified(crew, name):
+    """Finish the run, and have one process recompute its last verdict and its end."""
     http = crew.decider.http
     http.post(f"/v1/experiments/{name}/finish").raise_for_status()
     records = http.get(f"/v1/experiments/{name}/records").json()["records"][-2:]
     for record in records:
         (file := crew.decider.folder / "record.json").write_text(json.dumps(record))
-        verified = command("verify", file, *crew.log)
-        assert verified.code == 0, verified
+        done = command("verify", file, *crew.log)
+        assert done.code == 0, done
     return len(records)
 
 
@@ -140,7 +146,8 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     # More are taken away than added, or the workers would grow in number without end.
-    drawn = random.Random(given.seed).choices(MISHAPS, (4, 1, 1, 1, 1), k=given.mishaps)
+    kinds, weights = [*MISHAPS, "restart_broker"], [10, 3, 3, 3, 3, 1]
+    drawn = random.Random(given.seed).choices(kinds, weights, k=given.mishaps)
     with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch) / "broker") as server:
         counts = churn(server, Path(scratch), drawn, seed=given.seed)
     for what, count in counts.items():

@@ -47,12 +47,18 @@ class Worker(Forked, Server):
 class Crew:
     """`with` starts the decider, and at its end kills all. No process may have logged a bug."""
 
-    def __init__(self, broker, folder, topic, contracts, *options, environment=None):
+    def __init__(self, broker, folder, topic, contracts, *options, secure=None):
+        """With the variables that are `secure`, all reach the broker over TLS."""
         self.group, self.workers = f"group-{uuid.uuid4().hex[:8]}", []
-        self._broker, self._folder, self._cleanup = broker, folder, ExitStack()
-        self.log = ["--kafka", broker.address, "--topic", topic]
+        self._folder, self._cleanup = folder, ExitStack()
+        self.log = [
+            "--kafka",
+            broker.secure_address if secure else broker.address,
+            "--topic",
+            topic,
+        ]
         options = [*self.log, "--workers", self.group, "--mark-every", "0.2s", *options]
-        self.decider = ForkedMonitor(folder / "decider", contracts, options, environment)
+        self.decider = ForkedMonitor(folder / "decider", contracts, options, secure)
         self._hired = []
 
     def hire(self, *options, checkpoint_every="0.2s", session_timeout="2s"):
@@ -65,14 +71,14 @@ class Crew:
         return worker
 
     def settle(self, partitions):
-        """Wait until each worker holds its part of the partitions."""
+        """Wait until each worker holds its part of the partitions, and give those."""
 
         def is_even():
             held = [worker.partitions() for worker in self.workers]
             whole = sorted(part for each in held for part in each) == list(range(partitions))
-            return whole and max(map(len, held)) - min(map(len, held)) <= 1
+            return whole and max(map(len, held)) - min(map(len, held)) <= 1 and held
 
-        eventually(is_even, PATIENCE)
+        return eventually(is_even, PATIENCE)
 
     def until(self, name, check):
         """The first report that passes."""
