@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import threading
 import time
 import uuid
@@ -25,6 +26,7 @@ from monitor.store.run import Sharding
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.1
+_RIVAL_SECONDS = 10.0
 _REPEAT_SECONDS = 1.0  # A worker that has just started knows nothing until the next agenda.
 
 
@@ -42,6 +44,8 @@ class Decider:
         self._prepared_for = 0  # So many partitions.
         self._number = 0
         self._sent_at = 0.0
+        self._next_offset: int | None = None  # Of the marks' topic, if no one else writes to it.
+        self._rival_at = -math.inf
         self._problem: str | None = None
         self._ending = threading.Event()
 
@@ -80,14 +84,11 @@ class Decider:
                 self._prepare(self._surveyor.survey()[1])
             self._hear([replies for _, replies in self._inbox.read()])
             if self._mark() or time.monotonic() - self._sent_at >= _REPEAT_SECONDS:
-                with self._owner.deciding():
-                    asks = tuple(filter(None, map(Rounds.ask, self._runs.values())))
-                self._outbox.send(Agenda(topic=self._topic, asks=asks))
-                self._sent_at = time.monotonic()
+                self._send()
         except Unavailable as problem:
             if str(problem) != self._problem:
                 log.warning("Cannot ask the workers, and will keep trying: %s", problem)
-            self._prepared_for = 0
+            self._prepared_for, self._next_offset = 0, None
             self._report(str(problem))
             self._ending.wait(RETRY_SECONDS)
             return
@@ -111,7 +112,9 @@ class Decider:
                         rounds.hear(answer)
             runs = list(self._runs.values())
         for rounds in runs:
-            self._change(rounds, partial(rounds.conclude, time.time(), self._problem))
+            self._change(
+                rounds, partial(rounds.conclude, time.time(), self._problem or self._rival())
+            )
 
     def _mark(self) -> bool:
         """Give each run that is due its next mark. The broker is never asked under the lock."""
@@ -129,15 +132,33 @@ class Decider:
                 starts = self._surveyor.starts(rounds.watch.stored.history_from, survey)
                 self._change(rounds, partial(rounds.begin, log_id, starts))
             with self._owner.deciding():
-                after = rounds.surveyed(log_id, survey, now)
+                after = rounds.surveyed(log_id, survey, now) if self._has(rounds) else None
             if after:
                 cut = self._surveyor.cut(after, rounds.counted(after), survey)
                 self._change(rounds, partial(rounds.mark, self._number, cut, now))
         return True
 
+    def _send(self) -> None:
+        with self._owner.deciding():
+            asks = tuple(filter(None, map(Rounds.ask, self._runs.values())))
+        sent = self._outbox.send(Agenda(topic=self._topic, asks=asks))
+        self._sent_at = time.monotonic()
+        if self._next_offset not in (None, sent.start):
+            if not self._rival():
+                log.warning("Another monitor seems to use the group %s", self._group.name)
+            self._rival_at = self._sent_at
+        self._next_offset = sent.stop
+
+    def _rival(self) -> str | None:
+        if time.monotonic() - self._rival_at > _RIVAL_SECONDS:
+            return None
+        return (
+            f"another monitor uses the group {self._group.name}, and each undoes the other's work"
+        )
+
     def _change(self, rounds: Rounds, change: Callable[[], None]) -> None:
         with self._owner.deciding():
-            if rounds.sharding.key not in self._runs:  # It was finished meanwhile.
+            if not self._has(rounds):
                 return
             try:
                 change()
@@ -147,6 +168,10 @@ class Decider:
                 self._owner.set_aside(rounds.watch, error)
             else:
                 rounds.watch.settle(time.time())
+
+    def _has(self, rounds: Rounds) -> bool:
+        """A run may be finished whenever the lock is not held."""
+        return rounds.sharding.key in self._runs
 
     def _report(self, problem: str) -> None:
         self._problem = problem

@@ -21,6 +21,8 @@ EVERYTHING = {
     "serviceMonitor.labels.release": "prometheus",
     "prometheusRule.enabled": "true",
     "dashboard.enabled": "true",
+    "kafka.client": "confluent-kafka",
+    "workers.replicas": "3",
 }
 
 
@@ -32,7 +34,9 @@ def flags(values):
 
 
 def render(values):
-    rendered = yaml.safe_load_all(run("helm", "template", "watch", CHART, *flags(values)))
+    rendered = yaml.safe_load_all(
+        run("helm", "template", "watch", "--namespace=shop", CHART, *flags(values))
+    )
     return {f"{each['kind']}/{each['metadata']['name']}": each for each in rendered}
 
 
@@ -81,6 +85,29 @@ def test_secrets_scraping_rules_and_dashboard():
     assert selector.items() <= objects["Service/watch"]["metadata"]["labels"].items()
     assert [objects["PrometheusRule/watch"]["spec"]] == documents(DEPLOY / "prometheus/alerts.yml")
     assert json.loads(dashboard) == json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+
+
+def test_workers_share_the_deciders_group_and_settings_and_get_no_requests():
+    objects = render(EVERYTHING)
+    workers = objects["Deployment/watch-worker"]["spec"]
+    pods = workers["template"]["spec"], objects["StatefulSet/watch"]["spec"]["template"]["spec"]
+    (worker,), (decider,) = (pod["containers"] for pod in pods)
+    labels = workers["template"]["metadata"]["labels"].items()
+
+    assert workers["replicas"] == 3
+    assert worker["args"] == [
+        "work",
+        "--kafka=a:9092,b:9092",
+        "--group=shop.watch",
+        "--listen=0.0.0.0:9747",
+    ]
+    assert "--workers=shop.watch" in decider["args"]
+    assert {"name": "MONITOR_KAFKA_CLIENT", "value": "confluent-kafka"} in worker["env"]
+    for key in ("image", "env", "envFrom", "livenessProbe", "securityContext"):
+        assert worker[key] == decider[key]
+    assert {"name": "kafka", "secret": {"secretName": "kafka-ca"}} in pods[0]["volumes"]
+    assert workers["selector"]["matchLabels"].items() <= labels
+    assert not objects["Service/watch"]["spec"]["selector"].items() <= labels
 
 
 @pytest.mark.parametrize("key", LEAST)

@@ -47,18 +47,19 @@ class Worker(Forked, Server):
 class Crew:
     """`with` starts the decider, and at its end kills all. No process may have logged a bug."""
 
-    def __init__(self, broker, folder, topic, contracts, *options, secure=None):
-        """With the variables that are `secure`, all reach the broker over TLS."""
+    def __init__(self, broker, folder, topic, contracts, *options, environment=None):
         self.group, self.workers = f"group-{uuid.uuid4().hex[:8]}", []
         self._folder, self._cleanup = folder, ExitStack()
+        secure = "MONITOR_KAFKA_CA_FILE" in (environment or {})
+        address = broker.secure_address if secure else broker.address
         self.log = [
             "--kafka",
-            broker.secure_address if secure else broker.address,
+            address,
             "--topic",
             topic,
         ]
         options = [*self.log, "--workers", self.group, "--mark-every", "0.2s", *options]
-        self.decider = ForkedMonitor(folder / "decider", contracts, options, secure)
+        self.decider = ForkedMonitor(folder / "decider", contracts, options, environment)
         self._hired = []
 
     def hire(self, *options, checkpoint_every="0.2s", session_timeout="2s"):

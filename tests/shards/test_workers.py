@@ -9,6 +9,7 @@ import fastavro
 from kafka import TopicPartition
 
 from tests.durability import shop
+from tests.durability.forked import ForkedMonitor
 from tests.parts.kafka import PASSWORD, USERNAME
 from tests.parts.process import eventually
 from tests.parts.stand_in import stand_in
@@ -82,7 +83,7 @@ def test_a_ramp_climbs_on_told_shares_until_partitions_are_added(broker, tmp_pat
         )
 
     serve(0, 0)
-    with Crew(broker, tmp_path, topic, contracts, secure=environment) as crew:
+    with Crew(broker, tmp_path, topic, contracts, environment=environment) as crew:
         crew.hire()
         crew.decider.http.post(
             f"/v1/experiments/{NAME}/start", json={"run": "v2"}
@@ -165,11 +166,13 @@ def test_a_backlog_is_looked_at_on_the_way_and_a_new_topic_ends_the_run(broker, 
         crew.until(NAME, lambda report: "created again" in str(report["notes"]))
 
 
-def test_what_workers_cannot_count_is_refused_at_the_start(broker, tmp_path):
+def test_what_cannot_work_is_named(broker, tmp_path):
     topic = broker.create_topic()
     with Crew(broker, tmp_path, topic, [contract()]) as crew:
         refused = crew.decider.http.put("/v1/experiments/joined", content=shop.JOINED)
         assert (refused.status_code, "one process" in refused.text) == (400, True)
+        with ForkedMonitor(tmp_path / "rival", [contract()], [*crew.log, "--workers", crew.group]):
+            crew.until(NAME, held_for("lag", "another monitor uses the group"))
     folder = crew.decider.folder
     alone = crew.decider.command(
         "run",

@@ -11,6 +11,7 @@ contracts: {}
 kafka:
   servers: ""  # Required: HOST:PORT, separated by commas.
   topic: ""  # Required.
+  client: kafka-python  # Or confluent-kafka, which reads faster.
   # A Secret to mount at /etc/monitor/kafka, for MONITOR_KAFKA_CA_FILE and the like to point into.
   filesSecret: ""
 
@@ -24,6 +25,15 @@ env: {}
 # More flags for `monitor run`, such as ["--stale-after", "15m"]
 extraArgs: []
 
+# With 1 or more, the monitor only decides, and these count. The topic must be keyed by user, and
+# no more of them can work than it has partitions. To change between 0 and more, finish the runs.
+workers:
+  replicas: 0
+  group: ""  # It also starts the names of three topics. The default is NAMESPACE.RELEASE.
+  extraArgs: []  # For `monitor work`, such as ["--schema-registry", "http://registry:8081"]
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+
 storage:
   size: 10Gi
   className: ""
@@ -32,6 +42,7 @@ storage:
 resources:
   requests: {cpu: 500m, memory: 1Gi}
 
+# For workers too, as are kafka, existingSecret and env.
 nodeSelector: {}
 tolerations: []
 

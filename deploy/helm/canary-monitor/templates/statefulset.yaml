@@ -18,21 +18,10 @@ spec:
       annotations:
         checksum/contracts: {{ toJson .Values.contracts | sha256sum | quote }}
     spec:
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        fsGroup: 10001
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "monitor.pod" . | nindent 6 }}
       containers:
         - name: monitor
-          image: "{{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "monitor.container" . | nindent 10 }}
           args:
             - run
             {{- range $name, $_ := .Values.contracts }}
@@ -42,35 +31,17 @@ spec:
             - {{ required "set kafka.topic" .Values.kafka.topic | printf "--topic=%v" | quote }}
             - --state=/var/lib/monitor/state
             - --listen=0.0.0.0:9747
+            {{- if int .Values.workers.replicas }}
+            - {{ include "monitor.group" . | printf "--workers=%v" | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.env }}
-          env:
-            {{- range $name, $value := . }}
-            - {name: {{ quote $name }}, value: {{ quote $value }}}
-            {{- end }}
-          {{- end }}
-          {{- with .Values.existingSecret }}
-          envFrom: [{secretRef: {name: {{ quote . }}}}]
-          {{- end }}
-          ports: [{name: http, containerPort: 9747}]
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 150
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/monitor}
             - {name: contracts, mountPath: /etc/monitor/contracts, readOnly: true}
