@@ -7,7 +7,7 @@ from monitor.sources.kafka.settings import CLIENTS
 from tests.benchmarks.kafka import filled_topic, monitor_seconds, own_broker
 from tests.benchmarks.workload import CONTRACT, ONE_METRIC, TWENTY_METRICS, copies, events, row
 
-SMALL, USUAL, LARGE = 20_000, 500_000, 3_000_000
+SMALL, USUAL, LARGE = 100_000, 500_000, 3_000_000
 LOADS = {  # Events, whether they are wide, and contracts.
     "small": (SMALL, False, [CONTRACT]),
     "usual": (USUAL, False, [CONTRACT]),
@@ -15,12 +15,12 @@ LOADS = {  # Events, whether they are wide, and contracts.
     "1 metric": (USUAL, False, [ONE_METRIC]),
     "wide events": (USUAL, True, [CONTRACT]),
     "wide events, 20 metrics": (USUAL, True, [TWENTY_METRICS]),
-    "50 experiments": (USUAL, False, copies(CONTRACT, 50)),
+    "50 experiments": (SMALL * 2, False, copies(CONTRACT, 50)),
 }
 
 
 def main() -> None:
-    row("", *(name for client in CLIENTS for name in (client[:11], "start")))
+    row("", *(name for client in CLIENTS for name in (client.removesuffix("-kafka"), "start")))
     with own_broker() as broker:
         empty, topics, starts = broker.create_topic(), {}, {}
         for name, (count, wide, contracts) in LOADS.items():

@@ -8,12 +8,14 @@ import time
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from kafka import TopicPartition
 
 from monitor.errors import InputError
 from monitor.sources.kafka import kafka_topic, settings
+from monitor.sources.kafka.client import Truncated
 from monitor.sources.kafka.settings import CLIENTS
 from monitor.sources.source import Position, Unavailable
 from tests.parts.kafka import PASSWORD, USERNAME, Broker
@@ -124,6 +126,31 @@ def test_retention_that_passes_the_position_is_a_gap(opened, broker):
     assert ("lost offsets 1 to 2" in gap.message, gap.partition) == (True, 0)
     with opened(broker.address, topic) as source:  # A first start has missed nothing.
         assert drain(source, 1)[2] == []
+
+
+def test_retention_that_overtakes_a_running_source_is_a_gap(opened, broker):
+    topic = broker.create_topic()
+    with opened(broker.address, topic) as source:
+        eventually(lambda: refusal(source) is None)  # Connected.
+        source.read({0})
+        broker.produce(topic, [b"0", b"1"])
+        with broker.admin() as admin:
+            admin.delete_records({TopicPartition(topic, 0): 1})
+        values, _, (gap,) = drain(source, 1)
+    assert (values, "lost offsets 0 to 0" in gap.message) == ([b"1"], True)
+
+
+def test_a_truncation_that_the_client_reports_is_one_gap(broker):
+    topic = broker.create_topic()
+    broker.produce(topic, [b"0"])
+    with opened_with(CLIENTS[0], broker.address, topic) as source:
+        drain(source, 1)
+        # A real one takes several brokers and an unclean election.
+        with mock.patch.object(source._client, "fetch", side_effect=Truncated("diverged")):
+            assert refusal(source) == "diverged"
+        broker.produce(topic, [b"1"])
+        values, _, (gap,) = drain(source, 1)
+    assert (values, "new leader" in gap.message) == ([b"1"], True)
 
 
 def test_a_recreated_topic_is_a_gap_even_when_it_is_longer(opened, broker):

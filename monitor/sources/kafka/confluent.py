@@ -124,9 +124,10 @@ class Confluent:
         said: str = error.args[0].str()
         if self._admin is not None:
             self._admin.poll(0)
-        if self._complaint and error.args[0].code() == KafkaError._TIMED_OUT:
-            return f"{said} ({self._settings.with_hint(self._complaint)})"
-        return said
+        if error.args[0].code() != KafkaError._TIMED_OUT:
+            return said
+        silence = "no broker answers: check --kafka and MONITOR_KAFKA_SECURITY_PROTOCOL"
+        return f"{said} ({self._settings.with_hint(self._complaint or silence)})"
 
     def close(self) -> None:
         consumer, self._consumer, self._admin = self._consumer, None, None
