@@ -1,4 +1,4 @@
-"""Bytes a user for a rate and a mean in one stage, and what each feature adds. Linux only.
+"""Bytes a user for a primary rate and mean in one stage, and what each feature adds. Linux only.
 
 "Arrays" are the pages in memory of every array that the experiment reaches, indexes included.
 "Resident" is the growth of the whole process, and "stored" the size of a full checkpoint.
