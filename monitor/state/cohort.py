@@ -1,7 +1,7 @@
 """A set of users with their stages and metrics: the whole experiment, or one slice of it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from monitor.state.weightings import Weightings
 
 # Users are summarised so many at a time: few enough for the cache, and for BLAS to use no threads.
 _BLOCK = 1 << 13
+_FEW_USERS = 1 << 11  # So many are summarised in the time that it takes to begin.
 _FIRST_REDRAW, _REDRAW_EVERY = 1 << 8, 1 << 17
 
 
@@ -61,6 +62,7 @@ class Cohort:
             self._open(share)
         self._reserve()
         self._stale = bool(self.stages)
+        self._accounted = 0  # Users put in or taken out since the summaries were last read.
 
     def stage(self, share: float) -> Stage:
         for stage in self.stages:
@@ -92,23 +94,21 @@ class Cohort:
                     quantiles.redraw()
             visits = visits[cut:]
 
-    @contextmanager
-    def amending(self, rows: Rows, stages: set[Stage], keys: list[str]) -> Iterator[None]:
+    def amending(
+        self, rows: Rows, stages: set[Stage], keys: list[str]
+    ) -> AbstractContextManager[None]:
         """Keep these metrics' summaries current while these users' totals change."""
-        ledgers = [self.totals[key] for key in keys if not self.totals[key].stale]
-        self._account(rows, -1, stages, ledgers, census=False)
-        yield
-        self._account(rows, 1, stages, ledgers, census=False)
+        return self._changing(rows, stages, keys, census=False)
 
     def correct(self, corrections: list[Correction]) -> None:
         """Change what the calm views leave out."""
         if corrections:
-            self.refresh()
             self._change({}, corrections)
 
     def refresh(self) -> None:
         """Make the summaries fit to be read."""
         self._reserve()
+        self._accounted = 0
         if self._stale:
             self._rebuild(list(self.totals.values()), census=True)
             self._stale = False
@@ -144,8 +144,6 @@ class Cohort:
         past = parts.pop(0.0, None)
         staged = {self.stage(share): part for share, part in parts.items()}
         self._reserve()
-        if self._stale:
-            self.refresh()
         if past:
             for key, totals in self.totals.items():
                 if totals.plan.history:
@@ -158,19 +156,32 @@ class Cohort:
         moving = {*staged, *(self.stage(correction.share) for correction in corrections)}
         touched = [part.row for part in staged.values()] + [stage.ahead for stage in moving]
         rows = distinct(np.concatenate(touched + [correction.rows for correction in corrections]))
-        self._account(rows, -1, moving, self._current(), census=True)
-        for stage, part in staged.items():
-            self._add_to(stage, part)
-        for key, share, at, readings, sign in corrections:
-            self.totals[key].set_aside(self.stage(share), at, readings, sign)
-            if key in self.quantiles:
-                self.quantiles[key].set_aside(self.stage(share), at, readings[0], sign)
-        self._account(rows, 1, moving, self._current(), census=True)
-        for stage in moving:
+        with self._changing(rows, moving, list(self.totals), census=True):
+            for stage, part in staged.items():
+                self._add_to(stage, part)
+            for key, share, at, readings, sign in corrections:
+                self.totals[key].set_aside(self.stage(share), at, readings, sign)
+                if key in self.quantiles:
+                    self.quantiles[key].set_aside(self.stage(share), at, readings[0], sign)
+        for stage in () if self._stale else moving:
             stage.watch(rows)
 
-    def _current(self) -> list[Totals]:
-        return [totals for totals in self.totals.values() if not totals.stale]
+    @contextmanager
+    def _changing(
+        self, rows: Rows, moving: set[Stage], keys: list[str], *, census: bool
+    ) -> Iterator[None]:
+        """Once keeping the summaries current costs more than a rebuild, they wait for one."""
+
+        def account(sign: int) -> None:
+            if not self._stale:
+                ledgers = [self.totals[key] for key in keys if not self.totals[key].stale]
+                self._account(rows, sign, moving, ledgers, census=census)
+
+        self._accounted += 2 * len(rows)
+        self._stale |= self._accounted > len(self.users) or len(self.users) <= _FEW_USERS
+        account(-1)
+        yield
+        account(1)
 
     def _add_to(self, stage: Stage, visits: Visits) -> None:
         end = stage.end

@@ -21,7 +21,7 @@ from monitor.state.visits import Readings, Visits
 
 # Events are folded this many at a time: enough to spread NumPy's overhead, and few enough to
 # stay in the processor's cache.
-_STEP = 1 << 15
+_STEP = 1 << 16
 _FIELDS_NAMED, _LONGEST_FIELD = 50, 80
 _USERS_SAMPLED = 1024
 

@@ -8,6 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from monitor import Experiment, InputError, Run
+from monitor.state import cohort
 from tests.experiment.logs import LENIENT, contract, log, only, without
 from tests.simulations.traffic import Crowd, durations, rollout
 
@@ -109,6 +110,16 @@ def test_batches_and_restarts_change_no_report(seed, cuts, restarts):
     cuts, restarts = ({int(size * part) for part in parts} for parts in (cuts, restarts))
     broken = reports(CONTRACT, events, looks, cuts, restarts | {looks[0]})
     for one, other in zip(reports(CONTRACT, events, looks), broken, strict=True):
+        assert_alike(one, other)
+
+
+@pytest.mark.parametrize(("seed", "history"), [(1, True), (2, False)])
+def test_summaries_that_are_kept_current_equal_rebuilt_ones(seed, history, monkeypatch):
+    events = messy_log(seed, history)
+    looks = range(len(events["ts"]), 0, -60)
+    rebuilt = reports(CONTRACT, events, looks)
+    monkeypatch.setattr(cohort, "_FEW_USERS", 0)
+    for one, other in zip(reports(CONTRACT, events, looks), rebuilt, strict=True):
         assert_alike(one, other)
 
 
