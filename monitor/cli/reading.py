@@ -37,7 +37,7 @@ def reading(
         for name, places in named_places(sources, "FILE").items()
     }
     log = Log(terms, files, dialect, outcomes, split=split)
-    # By default SIGTERM skips clean-up, and would leave a copy of the log in the temporary folder.
+    # By default SIGTERM skips clean-up, and would leave the terminal's cursor hidden.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with progress_bar() as progress:

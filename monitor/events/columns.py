@@ -83,7 +83,7 @@ def as_arrow(raw: Any) -> Column:
         except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
             return _as_text(raw)
     if isinstance(raw, pa.ChunkedArray):
-        raw = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()  # That one copies.
+        raw = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()  # That would copy.
     if _is_plain(kind := raw.type):
         return raw
     try:
@@ -99,7 +99,7 @@ def _is_plain(kind: Any) -> bool:
 
 
 def _ascii(raw: NDArray[Any]) -> Column | None:
-    """NumPy's text, if it is all ASCII. Arrow takes four times as long over any other."""
+    """NumPy's text, if it is all ASCII. Narrowed to bytes first, it converts four times as fast."""
     if raw.dtype.kind != "U" or type(raw) is not np.ndarray or raw.ndim != 1 or not raw.nbytes:
         return None
     points = np.ascontiguousarray(raw).view(np.uint32)
