@@ -33,8 +33,7 @@ class Worker:
         session_timeout: float,
     ) -> None:
         self._group, self._decoder, self._checkpoint_every = group, decoder, checkpoint_every
-        self._leaving = threading.Event()
-        self._member = Member(group, session_timeout, self._leaving)
+        self._member = Member(group, session_timeout)
         self._outbox, self._trimmer = Outbox(group, group.summaries), Trimmer(group)
         self._holdings: dict[int, Holding] = {}
         self._lanes: dict[tuple[str, str], Lane] = {}
@@ -55,9 +54,7 @@ class Worker:
             if not all(thread.is_alive() for thread in threads) and not ending.is_set():
                 raise RuntimeError("a thread of the worker has ended; the log says why")
         counting.join(_LAST_SECONDS)
-        self._leaving.set()
-        for thread in self._member.threads:
-            thread.join(2)
+        self._member.leave()
 
     def _count(self, ending: threading.Event) -> None:
         while not ending.is_set():
