@@ -12,7 +12,6 @@ import confluent_kafka
 import kafka
 
 from monitor.sources.kafka.confluent import CONSUMER
-from monitor.sources.kafka.topic import MOST_MESSAGES
 from tests.parts.install import CACHE
 
 PARTITIONS = 4
@@ -20,18 +19,17 @@ QUIX = "quixstreams==3.28.1"
 
 
 def with_kafka_python(address: str, topic: str, count: int) -> Iterator[bytes]:
-    """Both clients have the settings of the monitor's own consumer."""
+    """Both clients have the settings of the monitor's own consumer, and batches that suit them."""
     consumer = kafka.KafkaConsumer(
         bootstrap_servers=address,
         isolation_level="read_committed",
         auto_offset_reset="earliest",
-        max_poll_records=MOST_MESSAGES,
         metrics_enabled=False,
     )
     with closing(consumer):
         consumer.assign([kafka.TopicPartition(topic, part) for part in range(PARTITIONS)])
         while count:
-            for records in consumer.poll(1000).values():
+            for records in consumer.poll(1000, min(count, 2000)).values():
                 count -= len(records)
                 yield from [record.value for record in records]
 
@@ -61,5 +59,7 @@ def quix_seconds(address: str, topic: str, count: int, *, drop_repeats: bool) ->
         (home / "installed").touch()
     with tempfile.TemporaryDirectory() as state:
         words = [address, topic, str(count), state, "drop" if drop_repeats else "keep"]
-        command = [python, "-P", "-W", "ignore", Path(__file__).with_name("quix_totals.py"), *words]
-        return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        command = [python, "-P", Path(__file__).with_name("quix_totals.py"), *words]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return float(done.stdout)

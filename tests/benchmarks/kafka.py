@@ -18,9 +18,9 @@ from tests.parts.kafka import Broker
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually
 
-EVENTS = {"kafka-python": 1_000_000, "confluent-kafka": 3_000_000}  # About as many seconds each.
-QUIX_EVENTS = 200_000
-REPEATS = 2
+EVENTS = 3_000_000
+FEW_EVENTS = 300_000  # For those whose rate is steady from the start.
+REPEATS = {"kafka-python": 1, "confluent-kafka": 2}
 TARGETS = {"kafka-python": 1.5, "confluent-kafka": 2.5}
 QUIX_TARGET = 10
 
@@ -82,33 +82,31 @@ def monitor_seconds(
 
 def compare_on(client: str, broker: Broker, topic: str) -> float:
     """Gives the monitor's seconds an event, without those of starting and ending."""
-    count, empty = EVENTS[client], broker.create_topic()
-    read = partial(MESSAGES[client], broker.address, topic, count)
-    gc.freeze()  # Or the rivals would pay for all that this process has imported.
+    read, empty = partial(MESSAGES[client], broker.address, topic), broker.create_topic()
     rounds = [  # In turn, so that a busy machine slows all alike.
         (
             monitor_seconds(broker, empty, 0, client=client),
-            monitor_seconds(broker, topic, count, client=client),
-            cpu_seconds(lambda: plain_totals(read()), repeats=1),
+            monitor_seconds(broker, topic, EVENTS, client=client),
+            cpu_seconds(lambda: plain_totals(read(EVENTS)), repeats=1),
         )
-        for _ in range(REPEATS)
+        for _ in range(REPEATS[client])
     ]
     start, whole, plain = map(min, zip(*rounds, strict=True))
-    ours, bare = whole - start, cpu_seconds(lambda: sum(map(len, read())), repeats=1)
-    show(f"{client}, only consuming", count, bare)
-    show("  a plain consumer of json and dicts", count, plain)
-    show("  monitor run", count, ours, f"{plain / ours:.2f}x; the target is {TARGETS[client]}x")
-    show(f"  with its {start:.1f} s of starting and ending", count, whole, f"{plain / whole:.2f}x")
-    return ours / count
+    ours, bare = whole - start, cpu_seconds(lambda: sum(map(len, read(FEW_EVENTS))), repeats=2)
+    show(f"{client}, only consuming", FEW_EVENTS, bare)
+    show("  a plain consumer of json and dicts", EVENTS, plain)
+    show("  monitor run", EVENTS, ours, f"{plain / ours:.2f}x; the target is {TARGETS[client]}x")
+    show(f"  with its {start:.1f} s of starting and ending", EVENTS, whole, f"{plain / whole:.2f}x")
+    return ours / EVENTS
 
 
 def main() -> None:
     with own_broker() as broker:
-        topics = {client: filled_topic(broker, events(count)) for client, count in EVENTS.items()}
-        ours = {client: compare_on(client, broker, topic) for client, topic in topics.items()}
+        topic = filled_topic(broker, events(EVENTS))
+        gc.freeze()  # Or the rivals would pay for all that this process has imported.
+        ours = {client: compare_on(client, broker, topic) for client in TARGETS}
         for name, drop in (("Quix Streams", True), ("  without de-duplication", False)):
-            topic = topics["confluent-kafka"]
-            theirs = quix_seconds(broker.address, topic, QUIX_EVENTS, drop_repeats=drop)
-            ratio = theirs / QUIX_EVENTS / ours["confluent-kafka"]
+            theirs = quix_seconds(broker.address, topic, FEW_EVENTS, drop_repeats=drop)
+            ratio = theirs / FEW_EVENTS / ours["confluent-kafka"]
             target = f"; the target is {QUIX_TARGET}x" if drop else ""
-            show(name, QUIX_EVENTS, theirs, f"the monitor is {ratio:.1f}x{target}")
+            show(name, FEW_EVENTS, theirs, f"the monitor is {ratio:.1f}x{target}")
