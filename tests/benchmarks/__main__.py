@@ -16,6 +16,7 @@ NAMES = (
     "kafka",
     "loads",
     "scrape",
+    "shards",
     "latency",
     "join",
     "formats",
