@@ -20,7 +20,6 @@ _FEW_USERS = 2  # Real tails are heavier than any family's, which matters most f
 _OVERSHOOT = 0.3
 _ROOM_BELOW = 0.5  # The most dispersion that unseen small values can add to positive ones.
 _MOST_LENT = 1.0  # Dispersion beyond an exponential's comes from a tail, which is above the mean.
-_SKEW_BELIEVED = 0.8  # Matching three moments overstates what one outlier does to the lower end.
 _MOST_SKEW = 4.0
 
 
@@ -45,9 +44,9 @@ class MeanArm:
                 # sixth of the count's skewness.
                 z += 1 / (6 * math.sqrt(rare * size + z * z / 2 + 1e-9))
         widened = _student(z, self.freedoms[side > 0])
-        if side < 0 and self.skew > 1:  # A gamma that is shifted to have that skew too.
+        if side < 0 and self.skew != 1:  # A gamma that is shifted to have that skew.
             above = mean / self.skew
-            return mean - above + self.family.bound(above, size / self.skew**2, widened, side)
+            return max(mean - above + self.family.bound(above, size / self.skew**2, widened, -1), 0)
         if self.family is Family.RATE:  # However they clump, users are worth a trial each.
             widened = min(widened, z * math.sqrt(max(size / self.users, 1.0)))
         return self.family.bound(mean, size, widened, side)
@@ -87,20 +86,14 @@ def compare_means(family: Family, control: Moments, canary: Moments) -> Comparis
         own = dispersion(family, arm)
         own = pooled if math.isnan(own) else own + doubt * (1 - own)
         wary = max(own, pooled)
-        trust = arm.users / (_USERS_TO_TRUST + arm.users)
         few = 1.0 if family is Family.RATE else 1 + _FEW_USERS / arm.users
         above = arm.users / (wary * few)
         if family is Family.POSITIVE:
-            lent = max(min(wary, _MOST_LENT), own)
-            below = arm.users / max(lent + trust * (own - lent), min(wary, _ROOM_BELOW))
-            skew = _SKEW_BELIEVED * arm.third / arm.mean / arm.mean / arm.mean * below * below / 2
+            below, skew = _below_positive(arm, own, wary)
             freedoms = 2 * (arm.users - 1), freedom
-            return MeanArm(
-                family, arm.mean, (below, above), freedoms, arm.users, min(skew, _MOST_SKEW)
-            )
-        below = (
-            above if family is Family.SIGNED else arm.users / ((wary + trust * (own - wary)) * few)
-        )
+            return MeanArm(family, arm.mean, (below, above), freedoms, arm.users, skew)
+        calm = wary if family is Family.SIGNED else _trusting(arm, own, wary)
+        below = arm.users / (calm * few)
         sizes = (above, below) if family is Family.RATE and level > 0.5 else (below, above)
         return MeanArm(family, arm.mean, sizes, (freedom, freedom), arm.users)
 
@@ -170,6 +163,21 @@ def pooled_dispersion(family: Family, arms: list[Moments], level: float) -> tupl
     # Identical values do not prove that there is no noise: imagine one user who differs wholly.
     whole = (level * level or 1.0) / family.variance(level) if family.variance(level) else 1.0
     return (pooled if pooled > 1e-24 * whole else whole / users), 0.0
+
+
+def _trusting(arm: Moments, own: float, lent: float) -> float:
+    return own + max(lent - own, 0.0) * _USERS_TO_TRUST / (_USERS_TO_TRUST + arm.users)
+
+
+def _below_positive(arm: Moments, own: float, wary: float) -> tuple[float, float]:
+    """The effective size and the skew for a lower bound on positive values.
+
+    Widely dispersed values may fall in two clumps, as hits and misses of a cache do. Those are less
+    skewed than a gamma, so an arm gets the family's skew or more only by showing it.
+    """
+    size = arm.users / max(_trusting(arm, own, min(wary, _MOST_LENT)), min(wary, _ROOM_BELOW))
+    shown = (arm.third / arm.mean) * (size / arm.mean) * (size / arm.mean) / 2
+    return size, min(max(shown, 1 - min(wary, 2.0) / 10), _MOST_SKEW)
 
 
 def _kurtosis(family: Family, dispersion: float, level: float) -> float:
