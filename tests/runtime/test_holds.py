@@ -70,7 +70,7 @@ def test_a_stuck_reader_holds_a_promotion_and_blocks_no_stop(tmp_path, monkeypat
         eventually(lambda: codes(monitor.report(NAME)) == {"lag"})
         assert monitor.http.get("/healthz").status_code == 200
         monkeypatch.setattr(service, "STUCK_SECONDS", 0.2)
-        assert monitor.http.get("/healthz").status_code == 503
+        eventually(lambda: monitor.http.get("/healthz").status_code == 503)
         assert monitor.change("stop", reason="Enough").json()["verdict"] == "stop"
         freed.set()
 
@@ -82,6 +82,7 @@ def test_a_dead_reader_holds_a_promotion_and_hides_no_stop(tmp_path, errors, ver
         monitor.write(4000, errors)
         assert monitor.wait_for(NAME, events=4000)["verdict"] != "continue"
         obstacle.action = lambda: 1 / 0
+        eventually(lambda: monitor.report(NAME)["source"]["problem"])
         eventually(lambda: monitor.report(NAME)["source"]["lagging"])
         report = monitor.report(NAME)
         assert (report["verdict"], "ZeroDiv" in report["source"]["problem"]) == (verdict, True)
