@@ -28,8 +28,8 @@ def with_kafka_python(address: str, topic: str, count: int) -> Iterator[bytes]:
     )
     with closing(consumer):
         consumer.assign([kafka.TopicPartition(topic, part) for part in range(PARTITIONS)])
-        while count:
-            for records in consumer.poll(1000, min(count, 2000)).values():
+        while count:  # Its default batch: larger ones cost this consumer more garbage collection.
+            for records in consumer.poll(1000, min(count, 500)).values():
                 count -= len(records)
                 yield from [record.value for record in records]
 
