@@ -1,7 +1,9 @@
 """Arrays that grow, know which rows changed, and can be saved and restored."""
 
 import json
+import mmap
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ Changes = dict[str, NDArray[Any]]
 # A table's blocks of rows belong to the stripes in turn. Stored state relies on both numbers.
 STRIPES, _BLOCK = 512, 256
 _FACTS, _ROWS, _SIZE = "facts", "_rows", "_size"
+_MAPPED_FROM = 1 << 22  # Bytes.
 
 
 class Table:
@@ -30,7 +33,7 @@ class Table:
 
     def declare(self, name: str, kind: DTypeLike) -> None:
         if name not in self._columns:
-            self._columns[name] = np.zeros(len(self._changed), kind)
+            self._columns[name] = _zeros(len(self._changed), np.dtype(kind))
 
     def reserve(self, rows: int) -> None:
         """Make rows up to `rows` readable and writable."""
@@ -85,8 +88,9 @@ class Table:
             self._columns[name][rows] = values
 
     def _grown(self, column: NDArray[Any], capacity: int) -> NDArray[Any]:
-        grown = np.zeros((capacity, *column.shape[1:]), column.dtype)
-        grown[: self.size] = column[: self.size]
+        grown = _zeros(capacity, np.dtype((column.dtype, column.shape[1:])))
+        if column[: self.size].any():
+            grown[: self.size] = column[: self.size]
         return grown
 
 
@@ -129,3 +133,13 @@ class Shelf:
                 by_table.setdefault(name, {})[column] = part
         for name, parts in by_table.items():
             self.table(name).apply(parts)
+
+
+def _zeros(rows: int, kind: np.dtype[Any]) -> NDArray[Any]:
+    """Fresh pages cost nothing until written, where `numpy.zeros` may clear used ones."""
+    if rows * kind.itemsize < _MAPPED_FROM:
+        return np.zeros(rows, kind)
+    pages = mmap.mmap(-1, rows * kind.itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Only Linux has them, and may have them off.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, kind)
