@@ -134,14 +134,18 @@ class Decider:
             with self._owner.deciding():
                 after = rounds.surveyed(log_id, survey, now) if self._has(rounds) else None
             if after:
-                cut = self._surveyor.cut(after, rounds.counted(after), survey)
+                cut = after
+                if not rounds.repeats:
+                    cut = self._surveyor.cut(after, rounds.counted(after), survey)
                 self._change(rounds, partial(rounds.mark, self._number, cut, now))
         return True
 
     def _send(self) -> None:
         with self._owner.deciding():
             asks = tuple(filter(None, map(Rounds.ask, self._runs.values())))
-        sent = self._outbox.send(Agenda(topic=self._topic, asks=asks))
+        sent = self._outbox.send(
+            Agenda(topic=self._topic, partitions=self._prepared_for, asks=asks)
+        )
         self._sent_at = time.monotonic()
         if self._next_offset not in (None, sent.start):
             if not self._rival():

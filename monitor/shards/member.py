@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer
+from kafka import ConsumerRebalanceListener, KafkaConsumer, errors
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from monitor.runtime.feed import RETRY_SECONDS
@@ -92,7 +92,10 @@ class Member:
             with closing(consumer):
                 consumer.subscribe([self._group.state], listener=_Listener(consumer, self._hold))
                 while not self._ending.is_set():
-                    consumer.poll(_POLL_MS, 1)
+                    try:
+                        consumer.poll(_POLL_MS, 1)
+                    except errors.RetriableError:  # While Kafka is away, the state is kept.
+                        self._ending.wait(RETRY_SECONDS)
 
     def _hold(self, partitions: Collection[Any]) -> None:
         self.partitions = frozenset(part.partition for part in partitions)

@@ -29,6 +29,7 @@ class Agenda(msgspec.Struct, frozen=True, kw_only=True):
     """It replaces the one before. The state of a run that it does not name is deleted."""
 
     topic: str
+    partitions: int  # The state topic, whose partitions are handed out, may have more.
     asks: tuple[Ask, ...]
 
 

@@ -44,6 +44,7 @@ class Rounds:
         self._asked_at = 0.0
         self._patience = LEAST_PATIENCE
         self._hurried = True  # Whether the next round should open at once.
+        self._unfit = False  # Whether the last answers showed that the norms have moved.
         self._newest: dict[int, Answer] = {}
         self._excuses: dict[int, tuple[str, float]] = {}  # Each with when it came.
         self._unweighed = False  # Whether there are answers that `forewarn_of` has not had.
@@ -62,6 +63,18 @@ class Rounds:
         if self._open:
             return abs(now - self._asked_at) >= self._patience
         return self._hurried or now // self._every != self._asked_at // self._every
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the next mark should be at the same cut as the last.
+
+        New messages could move the norms again without end. And while no shard keeps up, to go
+        ahead would only skip the looks between.
+        """
+        if not self._open or not self.reach:
+            return self._unfit
+        reach = self.reach.offsets
+        return all(each.place.offset < reach.get(part, 0) for part, each in self._newest.items())
 
     def begin(self, log_id: str, starts: Offsets) -> None:
         self.watch.stored = replace(
@@ -92,7 +105,7 @@ class Rounds:
     def mark(self, number: int, cut: Cut, now: float) -> None:
         """The cut must have been surveyed before this call, so that its shares are in the norms."""
         mark = Mark(number=number, cut=cut.offsets, norms=self.watch.witness.norms)
-        self.reach, self._asked_at = cut, now
+        self.reach, self._asked_at, self._unfit = cut, now, False
         if self._open:
             self._ahead = mark
         else:
@@ -165,7 +178,7 @@ class Rounds:
                 self._refuse(f"The shards cannot be merged: {error}.")
                 return False
             if not fit:
-                self._hurried = True
+                self._hurried = self._unfit = True
                 return False
             self._merged, self._unweighed, self._problem = (mark.cut, mark.norms), False, None
         stored, places = self.watch.stored, [answer.place for answer in answers]

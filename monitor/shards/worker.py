@@ -87,7 +87,7 @@ class Worker:
 
     def _take_up(self, agenda: Agenda) -> bool:
         """Restores one new partition at most, so that the others go on answering meanwhile."""
-        partitions = self._member.partitions
+        partitions = {part for part in self._member.partitions if part < agenda.partitions}
         for part in self._holdings.keys() - partitions:
             self._let_go(part)
         for holding in self._holdings.values():

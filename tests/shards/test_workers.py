@@ -162,8 +162,13 @@ def test_a_backlog_is_looked_at_on_the_way_and_a_new_topic_ends_the_run(broker, 
         with broker.admin() as admin:
             admin.delete_topics([topic])
         crew.until(NAME, lambda report: "does not exist" in str(report["source"]["problem"]))
-        broker.create_topic(topic, 2)
+        broker.create_topic(topic, 1)
         crew.until(NAME, lambda report: "created again" in str(report["notes"]))
+        crew.decider.http.post(
+            f"/v1/experiments/{NAME}/start", json={"run": "v2"}
+        ).raise_for_status()
+        broker.produce(topic, events(100, start=time.time(), step=0))
+        assert sum(crew.caught_up(NAME)["events"].values()) == 100
 
 
 def test_what_cannot_work_is_named(broker, tmp_path):
