@@ -36,6 +36,15 @@ class Clock:
         for key, extremes in (("earliest", more.earliest), ("latest", more.latest)):
             facts[key] = sorted(facts.get(key, []) + extremes)[-_WITNESSES:]
         self.start, self.end = -_believed(facts["earliest"]), _believed(facts["latest"])
+        if "vouched" in facts:
+            self.end = max(self.end, facts["vouched"])
+            for time in facts["latest"]:
+                self.end = time if self.end < time <= self.end + _NEAR else self.end
+
+    def vouch(self, time: float) -> None:
+        """Believe in that time and those just after it: their witnesses are in other shards."""
+        self._facts["vouched"] = time
+        self.absorb(ClockExport([], []))
 
 
 def _believed(greatest: list[float]) -> float:

@@ -77,6 +77,14 @@ class Cohort:
             if stage.share in shares and not stage.inferred:
                 stage.facts["inferred"] = self._stale = True
 
+    def vouch(self, ends: dict[float, float]) -> None:
+        """As one shard: believe that the stages of these shares have lasted until then."""
+        for stage in self.stages:
+            if stage.share in ends:
+                end = stage.end
+                stage.clock.vouch(ends[stage.share])
+                self._stale |= stage.end != end
+
     def add(self, visits: Visits) -> None:
         """Add visits whose rows are this cohort's. Those at share 0 are history."""
         while len(visits):

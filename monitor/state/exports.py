@@ -48,6 +48,7 @@ class ClockExport(Struct):
 class StageExport(Struct):
     tally: Floats
     clock: ClockExport
+    end: float  # The recent views are as of then.
     inferred: bool
     canary_last: float
     since_canary: Floats  # When each control user was last seen, of those seen after it.
@@ -105,6 +106,7 @@ class Norms(Struct):
     told: list[tuple[float, float]] = []
     promoted_at: float | None = None  # A share.
     opened_at: float = np.inf
+    vouched: dict[float, float] = {}  # By share: an end that some shard alone would not believe.
     metrics: CohortNorms = {}
     slices: dict[str, dict[str, CohortNorms]] = {}
 

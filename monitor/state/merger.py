@@ -10,10 +10,8 @@ import numpy as np
 
 from monitor.contract import Run
 from monitor.errors import Unkeyed
-from monitor.state.clock import Clock
 from monitor.state.cohort import Cohort
 from monitor.state.exports import (
-    ClockExport,
     CohortExport,
     CohortNorms,
     MetricNorms,
@@ -67,6 +65,8 @@ class Merger:
         for shard in shards:
             _absorb_counts(state, shard)
         self._norms.opened_at = state.intake.export().opened_at
+        self._norms.vouched = _ends_to_vouch_for(state.cohort, shards)
+        fits &= self._norms.vouched == shards[0].norms.vouched
         if fits:
             self.merged = state
             self._keep(summaries)
@@ -141,8 +141,7 @@ def _absorb_cohort(cohort: Cohort, parts: list[_Part]) -> tuple[CohortNorms, boo
         cohort.crossed_users += shard.users[2]
         cohort.distinct_users += shard.users[3]
         lags = {
-            share: _lag(cohort.stage(share).end, stage.clock)
-            for share, stage in shard.stages.items()
+            share: _lag(cohort.stage(share).end, stage.end) for share, stage in shard.stages.items()
         }
         for key, totals in cohort.totals.items():
             totals.absorb(shard.totals[key], lags)
@@ -169,11 +168,21 @@ def _absorb_cohort(cohort: Cohort, parts: list[_Part]) -> tuple[CohortNorms, boo
     return norms, fits
 
 
-def _lag(end: float, clock: ClockExport) -> float:
+def _ends_to_vouch_for(cohort: Cohort, shards: list[RunExport]) -> dict[float, float]:
+    """After a pause, a shard with few events takes their times for wild, and not for recent."""
+    ends = dict(shards[0].norms.vouched)
+    for shard in shards:
+        for share, part in shard.cohort.stages.items():
+            end = cohort.stage(share).end
+            doubted = any(part.end < time <= end for time in part.clock.latest)
+            if doubted or ends.get(share, end) > end:
+                ends[share] = end
+    return ends
+
+
+def _lag(end: float, shards_end: float) -> float:
     """How long before `end` a shard's clock ended. Recent views of a wild one fade away too."""
-    own = Clock({})
-    own.absorb(clock)
-    return abs(end - own.end) if math.isfinite(end + own.end) else 0.0
+    return abs(end - shards_end) if math.isfinite(end + shards_end) else 0.0
 
 
 def _alike(one: float | None, other: float | None) -> bool:

@@ -33,6 +33,7 @@ def adopt(state: RunState, norms: Norms) -> None:
 def export(state: RunState, norms: Norms) -> RunExport:
     adopt(state, norms)
     state.flush()
+    state.cohort.vouch(norms.vouched)
     slices: dict[str, dict[str, SliceExport]] = {field: {} for field in state.slices.by_field}
     for slice in state.slices:
         cohort = _export_cohort(slice.cohort, norms_of_slice(norms, slice.field, slice.value))

@@ -158,7 +158,7 @@ class Stage:
     def export(self) -> StageExport:
         since = self.cells["last"].take(self._since_canary)
         return StageExport(
-            self.tally, self.clock.export(), self.inferred, float(self.canary_last), since
+            self.tally, self.clock.export(), self.end, self.inferred, float(self.canary_last), since
         )
 
     def absorb(self, shards: list[StageExport]) -> None:

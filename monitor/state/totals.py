@@ -153,7 +153,7 @@ class Totals:
         self.facts["any_missing"] |= shard.any_missing
         self.history.absorb(shard.history)
         for arm, sums in enumerate(self.sums):
-            if not sums:
+            if not any(terms.any() for (_, part), terms in sums.items() if part == "views"):
                 self._pivots[arm] = shard.pivots[arm]
             shift = shard.pivots[arm] - self._pivots[arm]
             for scope, part, given in shard.sums[arm]:

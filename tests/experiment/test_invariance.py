@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from monitor import Experiment, InputError, Run
-from monitor.state import cohort
+from monitor.state import cohort, histograms
 from tests.experiment.logs import LENIENT, contract, log, only, without
 from tests.simulations.traffic import Crowd, durations, rollout
 
@@ -121,6 +121,25 @@ def test_summaries_that_are_kept_current_equal_rebuilt_ones(seed, history, monke
     monkeypatch.setattr(cohort, "_FEW_USERS", 0)
     for one, other in zip(reports(CONTRACT, events, looks), rebuilt, strict=True):
         assert_alike(one, other)
+
+
+def test_a_first_missing_value_that_comes_late_counts_as_one_that_comes_at_once():
+    events = messy_log(4)
+    size = len(events["ts"])
+    events["value"] = np.nan_to_num(events["value"], nan=5.0)
+    events["value"][size - 200] = np.nan
+    (at_once,) = reports(CONTRACT, events, [size])
+    (late,) = reports(CONTRACT, events, [size], restarts=[size - 300, size - 100])
+    assert_alike(late, at_once)
+
+
+def test_values_that_share_an_entry_count_as_listed_ones(monkeypatch):
+    events = messy_log(5)
+    size = len(events["ts"])
+    (listed,) = reports(CONTRACT, events, [size])
+    monkeypatch.setattr(histograms, "_LISTED", 2)
+    (shared,) = reports(CONTRACT, events, [size], range(0, size, 300), [size - 500])
+    assert_alike(shared, listed)
 
 
 @PROPERTY

@@ -76,12 +76,28 @@ def test_late_harm_is_found_in_shards_that_end_at_different_times():
     assert "over about the last" in report.reasons[0].message
 
 
-def test_values_far_from_zero_keep_their_variance():
+def test_harm_after_a_pause_is_found_though_each_shard_has_few_of_its_events():
+    terms = contract()
+    whole, sharded = Experiment(terms), Sharded(terms, 32)
+    for events in (
+        log(60_000, seconds=86_400),
+        log(20, first=10**5, start=90_000, seconds=10),
+        log(280, factor=3, first=10**6, start=90_010, seconds=60),
+    ):
+        for one in (whole, sharded):
+            one.ingest(events)
+        assert_alike(report := sharded.look(), whole.look())
+        sharded.restart()
+    assert "over about the last" in report.reasons[0].message
+
+
+def test_values_far_from_zero_keep_their_variance_though_one_shard_has_none():
     terms, events = contract(), log()
     events["value"] += 1e7
+    events["value"][:20] = np.nan
     whole, sharded = Experiment(terms), Sharded(terms, 3)
-    for one in (whole, sharded):
-        one.ingest(events)
+    whole.ingest(events)
+    sharded.ingest(events, np.where(events["user_id"] < 20, 0, 1 + events["user_id"] % 2))
     ours, theirs = (one.look().metrics["value"].absolute for one in (sharded, whole))
     assert ours.upper - ours.lower == pytest.approx(theirs.upper - theirs.lower, rel=1e-6)
 
