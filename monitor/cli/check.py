@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.options import ContractFile, Dates, Decimal, Encoding, Separator
+from monitor.cli.options import ContractFile, Dates, Decimal, Encoding, Separator, named_files
 from monitor.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def check(
     faults = list(meaning.impossibilities(terms, users or math.inf))
     if files:
         dialect = Dialect(encoding, separator, decimal, dates)
-        with reading(contract, files, dialect, source or ()) as (_, log, progress):
+        with reading(contract, files, dialect, named_files(source or ())) as (_, log, progress):
             trial = try_out(terms, log, progress)
         console.print(checking.as_read(terms, trial))
         faults += _unread(terms, trial)

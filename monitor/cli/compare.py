@@ -8,9 +8,8 @@ from typer import Option
 
 from monitor.cli import answering, exits
 from monitor.cli.answering import AsMarkdown, Cluster, Item, Where
-from monitor.cli.html import Html, check_html
 from monitor.cli.options import AsJson, Decimal, Encoding, LogFiles, Separator
-from monitor.errors import InputError
+from monitor.cli.outputs import Html, RecordFile, check_outputs
 
 _METHODS = "robust (the default), percentile, nested, sequence, mcnemar, mcnemar_chi2 or fixed."
 
@@ -61,9 +60,7 @@ def compare(
     ledger: Annotated[
         Path | None, Option(metavar="FILE", help="Count this trial among those on these items.")
     ] = None,
-    record: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the decision record.")
-    ] = None,
+    record: RecordFile = None,
     as_json: AsJson = False,
     as_markdown: AsMarkdown = False,
     html: Html = None,
@@ -87,10 +84,7 @@ def compare(
     from monitor.sources.files import Dialect
 
     answering.check_format(as_json, as_markdown)
-    check_html(html)
-    others = [path.resolve() for path in (*files, contract, manifest, ledger) if path]
-    if record and record.resolve() in others:
-        raise InputError(f"--record would overwrite {record}, which is read: name another file")
+    check_outputs([*files, contract, manifest], html=html, record=record, ledger=ledger)
     policies = answering.assignments("--invalid", invalid)
     found = paired.compare(
         files,

@@ -8,8 +8,8 @@ from typer import Option
 
 from monitor.cli import answering, exits
 from monitor.cli.answering import AsMarkdown, Cluster, Item, Where
-from monitor.cli.html import Html, check_html
 from monitor.cli.options import AsJson, Decimal, Encoding, Separator
+from monitor.cli.outputs import Html, check_outputs
 from monitor.errors import InputError
 
 
@@ -86,7 +86,7 @@ def judge(
     from monitor.sources.files import Dialect
 
     answering.check_format(as_json, as_markdown)
-    check_html(html)
+    check_outputs([file], html=html)
     try:
         edges = [float(edge) for edge in bins.split(",")] if bins else None
     except ValueError:

@@ -49,3 +49,9 @@ def named_places(options: Iterable[str], kind: str) -> dict[str, list[str]]:
             raise InputError(f"--source takes NAME={kind}, where NAME is as in [sources.NAME]")
         places.setdefault(name, []).append(place)
     return places
+
+
+def named_files(options: Iterable[str]) -> dict[str, list[Path]]:
+    """A shell does not expand the ~ in `--source orders=~/orders.csv`."""
+    named = named_places(options, "FILE")
+    return {name: [Path(place).expanduser() for place in named[name]] for name in named}

@@ -2,13 +2,12 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import typer
 
-from monitor.cli.options import named_places
 from monitor.contract import Contract
 from monitor.contract.values import Duration
 from monitor.errors import InputError
@@ -24,7 +23,7 @@ def reading(
     contract: Path,
     files: Sequence[Path],
     dialect: Dialect,
-    sources: Sequence[str] = (),
+    outcomes: Mapping[str, Sequence[Path]] | None = None,
     *,
     split: bool = True,
 ) -> Iterator[tuple[Contract, Log, Progress]]:
@@ -32,10 +31,6 @@ def reading(
     terms = Contract.load(contract)
     if not split:
         check_rehearsable(terms)
-    outcomes = {
-        name: [Path(place).expanduser() for place in places]
-        for name, places in named_places(sources, "FILE").items()
-    }
     log = Log(terms, files, dialect, outcomes, split=split)
     # By default SIGTERM skips clean-up, and would leave the terminal's cursor hidden.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

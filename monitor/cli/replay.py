@@ -1,12 +1,11 @@
 """`monitor replay`."""
 
-from pathlib import Path
+from itertools import chain
 from typing import Annotated
 
 import typer
 
 from monitor.cli import exits
-from monitor.cli.html import Html, check_html
 from monitor.cli.options import (
     AsJson,
     ContractFile,
@@ -15,8 +14,9 @@ from monitor.cli.options import (
     Encoding,
     LogFiles,
     Separator,
-    named_places,
+    named_files,
 )
+from monitor.cli.outputs import Html, RecordFile, check_outputs
 
 
 def replay(
@@ -28,9 +28,7 @@ def replay(
     ] = None,
     as_json: AsJson = False,
     html: Html = None,
-    record: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the decision record.")
-    ] = None,
+    record: RecordFile = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -52,11 +50,11 @@ def replay(
     from monitor.render import terminal
     from monitor.sources.files import Dialect
 
-    check_html(html)
     dialect = Dialect(encoding, separator, decimal, dates)
-    outcomes = named_places(source or (), "FILE")
-    inputs = name_inputs(contract, files, outcomes, record) if record else ()
-    with reading(contract, files, dialect, source or ()) as (terms, log, progress):
+    outcomes = named_files(source or ())
+    check_outputs(chain([contract], files, *outcomes.values()), html=html, record=record)
+    inputs = name_inputs(contract, files, outcomes) if record else ()
+    with reading(contract, files, dialect, outcomes) as (terms, log, progress):
         if html:
             from monitor.render.html.experiment import ReplayFile
 

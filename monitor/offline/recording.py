@@ -19,20 +19,14 @@ _OUTCOMES = "sources."
 
 
 def name_inputs(
-    contract: Path, files: Sequence[Path], outcomes: Mapping[str, Sequence[str]], record: Path
+    contract: Path, files: Sequence[Path], outcomes: Mapping[str, Sequence[Path]]
 ) -> tuple[Input, ...]:
-    """The files of a replay whose record is to be written at `record`."""
+    """The files of a replay that is to have a record."""
     roles = [("contract", contract), *(("events", path) for path in files)]
-    roles += [
-        (_OUTCOMES + name, Path(path).expanduser())
-        for name, paths in outcomes.items()
-        for path in paths
-    ]
+    roles += [(_OUTCOMES + name, path) for name, paths in outcomes.items() for path in paths]
     for _, path in roles:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: a record needs files that can be read again, not a pipe")
-        if path.resolve() == record.resolve():
-            raise InputError(f"--record would overwrite {record}, which is read: name another file")
     return tuple(Input.of(role, path) for role, path in roles)
 
 
