@@ -16,7 +16,7 @@ Changes = dict[str, NDArray[Any]]
 # A table's blocks of rows belong to the stripes in turn. Stored state relies on both numbers.
 STRIPES, _BLOCK = 512, 256
 _FACTS, _ROWS, _SIZE = "facts", "_rows", "_size"
-_MAPPED_FROM = 1 << 22  # Bytes.
+_MAPPED_FROM, _HUGE_FROM = 1 << 18, 1 << 24  # Bytes.
 
 
 class Table:
@@ -140,6 +140,7 @@ def _zeros(rows: int, kind: np.dtype[Any]) -> NDArray[Any]:
     if rows * kind.itemsize < _MAPPED_FROM:
         return np.zeros(rows, kind)
     pages = mmap.mmap(-1, rows * kind.itemsize, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # Only Linux has them, and may have them off.
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    if len(pages) >= _HUGE_FROM:
+        with suppress(AttributeError, OSError):  # Only Linux has them, and may have them off.
+            pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, kind)
