@@ -9,7 +9,7 @@ Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 Codes = NDArray[np.int8]
 
-CONTROL, CANARY = 0, 1
+ARMS = CONTROL, CANARY = 0, 1
 NO_ARM = -1
 
 

@@ -120,13 +120,11 @@ class Contract(Section, frozen=True, kw_only=True):
         """A hash of all that affects a decision. State built under one refuses another."""
         return digest(msgspec.structs.replace(self, about={}))
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        """Every field of an exposure that is read. "a.b" is a key of that name, or b inside a."""
-        return self.fields_of(None)
-
     def fields_of(self, source: str | None) -> tuple[str, ...]:
-        """The same for any source. None is the exposures'."""
+        """Every field that is read of a source's events. None is the exposures'.
+
+        "a.b" is a key of that name, or b inside a.
+        """
         events = self.names_in(source)
         names = [*events.user, events.time, events.id]
         if source is None:

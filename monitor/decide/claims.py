@@ -2,24 +2,19 @@
 
 import math
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.contract import Margin
 from monitor.decide import proof, safety, words
 from monitor.decide.guardrails import doubt_at_stage
 from monitor.decide.proof import NO_MARGIN, Finding, Harm
 from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
-from monitor.decide.views import ARMS, Views
+from monitor.decide.views import Views
 from monitor.state.cohort import Cohort
 from monitor.stats.boundary import OPEN, SAFETY, budget_z
 from monitor.stats.comparison import Comparison, Level
 
 _HOPELESS = 3.5  # Standard errors by which even the best case would miss the budget's boundary.
-_CLAIMS = {
-    "superior": "better than the control by more than",
-    "non_inferior": "no worse than the control by",
-    "equivalent": "the same as the control to within",
-}
 
 
 def claim_holds(claim: str, least: Harm, most: Harm) -> bool | None:
@@ -58,7 +53,7 @@ def judge_claim(views: Views, situation: Situation, cohort: Cohort) -> Finding:
         proof.harm_bound(metric, view, margin, side, level)
         for side, level in zip((-1, 1), finding.levels, strict=True)
     )
-    wanted = f"{_CLAIMS[claim]} {words.margin(metric, margin, view.control.estimate)}"
+    wanted = f"{words.CLAIMS[claim]} {words.margin(metric, margin, view.control.estimate)}"
     figures = f"it is {words.arms(metric, view)}"
     if claim_holds(claim, least, most):
         doubt = safety.doubt(views, margin, sure) if primary and claim != "superior" else None

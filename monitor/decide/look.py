@@ -1,5 +1,6 @@
 """One look: from a run's state to its report. No clock, disk or network."""
 
+from monitor.arrays import ARMS
 from monitor.contract import Run
 from monitor.decide import proof, quality
 from monitor.decide.claims import judge_claim
@@ -13,7 +14,7 @@ from monitor.decide.screen import check_mix, screen
 from monitor.decide.situation import Situation
 from monitor.decide.split import check_split
 from monitor.decide.verdict import Ruling
-from monitor.decide.views import ARMS, Views
+from monitor.decide.views import Views
 from monitor.state.run import RunState
 from monitor.stats.boundary import OPEN
 
@@ -86,7 +87,7 @@ def look(state: RunState, ruling: Ruling, run: Run, digest: str) -> Report:
 
 def moment(state: RunState, situation: Situation) -> Moment:
     users = map(int, state.cohort.arm_users)
-    events = (int(sum(stage.census(arm).events for stage in state.cohort.stages)) for arm in (0, 1))
+    events = (int(sum(stage.census(arm).events for stage in state.cohort.stages)) for arm in ARMS)
     return Moment(
         time=situation.time,
         share=situation.share,

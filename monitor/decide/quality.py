@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.contract import Margin
 from monitor.contract.values import Duration
 from monitor.decide import proof
 from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
-from monitor.decide.views import ARMS, Views
+from monitor.decide.views import Views
 from monitor.decide.words import number, percent
 from monitor.events.batch import ORDINARY
 from monitor.state.intake import MAX_USERS

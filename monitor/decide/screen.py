@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS, CANARY
 from monitor.decide import proof, words
 from monitor.decide.describe import intervals
 from monitor.decide.report import Counts, Reason, SliceReport, Status
@@ -73,21 +73,20 @@ def _mix_between_arms(state: RunState, slices: list[Slice], alpha: float) -> tup
     for overall in state.cohort.stages:
         counts = {
             slice.value: [
-                stage.census(arm).events if by_event else stage.census(arm).users
-                for arm in (CONTROL, CANARY)
+                stage.census(arm).events if by_event else stage.census(arm).users for arm in ARMS
             ]
             for slice in slices
             for stage in slice.cohort.stages
             if stage.share == overall.share
         }
-        totals = [sum(count[arm] for count in counts.values()) for arm in (CONTROL, CANARY)]
+        totals = [sum(count[arm] for count in counts.values()) for arm in ARMS]
         if not all(totals):
             continue
         share = totals[CANARY] / sum(totals)
         for value, count in sorted(counts.items()):
             each = alpha / len(state.cohort.stages)
             if proven_outside(count[CANARY], sum(count), share, share, each):
-                control, canary = (words.percent(count[arm] / totals[arm]) for arm in (0, 1))
+                control, canary = (words.percent(count[arm] / totals[arm]) for arm in ARMS)
                 return "mix_differs", (
                     f'differs between the arms: "{value}" is {canary} of the canary and {control}'
                     " of the control. Either the split depends on it, or the canary changes it."

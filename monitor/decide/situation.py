@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS
 from monitor.contract import Contract
 from monitor.state.run import RunState
 from monitor.state.stage import Stage
@@ -20,9 +20,7 @@ class Situation:
     stages: int  # How many there are, or are to be.
     time: float | None
     elapsed: float  # Since the rollout began.
-    users: (
-        int  # Distinct ones, in both arms; where windows decide, those whose windows have closed.
-    )
+    users: int  # Distinct, in both arms; where windows decide, those whose windows have closed.
     advanced: bool  # Whether the judged stage has had its `advance`.
     promoted: bool
 
@@ -78,11 +76,7 @@ class Situation:
 
 def _closed_windows(state: RunState) -> list[int]:
     return [
-        int(
-            sum(
-                totals.summary(arm, WHOLE, DECLARED).products[ONE][ONE] for arm in (CONTROL, CANARY)
-            )
-        )
+        int(sum(totals.summary(arm, WHOLE, DECLARED).products[ONE][ONE] for arm in ARMS))
         for totals in state.cohort.totals.values()
         if totals.metric.window is not None and totals.metric.decides
     ]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.contract.values import Duration
 from monitor.decide.guardrails import HEALTH_SHARE
 from monitor.decide.report import Reason
@@ -39,9 +39,9 @@ def _sample_ratio(
     situation: Situation, stage: Stage, alpha: float, other_arms: int
 ) -> Alarm | None:
     contract, share = situation.contract, stage.share
-    unit, counts = "users", [stage.census(arm).settled_users for arm in (CONTROL, CANARY)]
+    unit, counts = "users", [stage.census(arm).settled_users for arm in ARMS]
     if contract.assignment.scheme == "per_request":
-        unit, counts = "events", [stage.census(arm).settled_events for arm in (CONTROL, CANARY)]
+        unit, counts = "events", [stage.census(arm).settled_events for arm in ARMS]
 
     def misses(tolerance: float) -> bool:
         slack = tolerance * min(share, 1 - share)
@@ -65,7 +65,7 @@ def _sample_ratio(
 
 
 def _crossover(situation: Situation, stage: Stage, alpha: float) -> Alarm | None:
-    arms = [stage.census(arm) for arm in (CONTROL, CANARY)]
+    arms = [stage.census(arm) for arm in ARMS]
     crossed = sum(arm.crossed_users for arm in arms)
     smaller = min(arms, key=lambda arm: arm.users)
     observed = situation.contract.assignment.scheme == "observed" or stage.inferred

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL
+from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.state.cohort import Cohort
 from monitor.state.fading import MEMORIES
 from monitor.state.hosts import Hosts
@@ -29,7 +29,6 @@ from monitor.stats.summary import (
     history_slope,
 )
 
-ARMS = (CONTROL, CANARY)
 NOTHING = Comparison(Unknown(), Unknown())
 
 _BUSIEST = 0.05  # The share of users that the busiest are at least.

@@ -5,6 +5,12 @@ import math
 from monitor.contract import Margin, Metric
 from monitor.stats.comparison import Comparison
 
+CLAIMS = {
+    "superior": "better than the control by more than",
+    "non_inferior": "no worse than the control by",
+    "equivalent": "the same as the control to within",
+}
+
 
 def percent(fraction: float, sign: str = "") -> str:
     """

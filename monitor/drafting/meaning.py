@@ -18,11 +18,6 @@ _TESTS = {
     "above": "is above",
     "below": "is below",
 }
-_CLAIMS = {
-    "superior": "better than the control by more than",
-    "non_inferior": "no worse than the control by",
-    "equivalent": "the same as the control to within",
-}
 _SCHEMES = {
     "observed": "Something else splits them, and each must stay in one arm.",
     "per_request": "Requests are split, so each may meet both arms.",
@@ -78,7 +73,9 @@ def metric(terms: Metric) -> Iterator[str]:
     if terms.role == "exploratory":
         yield f"It decides nothing: the report says if it is {worse}, which is worse."
     elif terms.role != "guardrail":
-        claim = f"{_CLAIMS[terms.claim or 'superior']} {_margin(terms)} ({terms.better} is better)"
+        claim = (
+            f"{words.CLAIMS[terms.claim or 'superior']} {_margin(terms)} ({terms.better} is better)"
+        )
         if terms.role == "primary":
             yield f"Promotes only once proven {claim}, and stops once it cannot be."
         else:

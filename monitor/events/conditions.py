@@ -6,14 +6,15 @@ import numpy as np
 
 from monitor.arrays import Floats, Mask
 from monitor.contract import Condition, Filter
+from monitor.events.batch import MISSING, UNREADABLE
 from monitor.events.columns import Column, Columns
-from monitor.events.numbers import ABSENT, UNREADABLE, read_numbers
+from monitor.events.numbers import read_numbers
 from monitor.events.text import map_labels
 
 
 def evaluate(condition: Condition, column: Column | None, size: int) -> Floats:
     """1 where the condition holds and 0 where not; absent or unreadable where the value is."""
-    outcome = np.full(size, ABSENT) if column is None else _on_values(condition, column)
+    outcome = np.full(size, MISSING) if column is None else _on_values(condition, column)
     if condition.present is None:
         return outcome
     absent = np.isnan(outcome)
@@ -55,7 +56,7 @@ def _on_values(condition: Condition, column: Column) -> Floats:
     held = np.logical_and.reduce([compare(numbers, edge) for compare, edge in edges])
     if any(test is not None for test in words):
         held &= _on_text(condition, column) == 1
-    return np.where(np.isfinite(numbers), held, np.where(np.isnan(numbers), ABSENT, UNREADABLE))
+    return np.where(np.isfinite(numbers), held, np.where(np.isnan(numbers), MISSING, UNREADABLE))
 
 
 def _on_text(condition: Condition, column: Column) -> Floats:
@@ -72,4 +73,4 @@ def _on_text(condition: Condition, column: Column) -> Floats:
             and label.startswith(prefix)
         )
 
-    return map_labels(column, holds, ABSENT)
+    return map_labels(column, holds, MISSING)

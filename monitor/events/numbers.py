@@ -1,4 +1,4 @@
-"""Columns read as numbers. NaN is absent and infinity is unreadable."""
+"""Columns read as numbers. NaN is missing and infinity is unreadable."""
 
 import math
 import re
@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.arrays import Floats
+from monitor.events.batch import MISSING, UNREADABLE
 from monitor.events.columns import Column
 from monitor.events.text import map_labels
 
-ABSENT, UNREADABLE = math.nan, math.inf
 LARGEST = 1e30  # Squares of sums of these stay finite; below its inverse a value is 0.
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -65,7 +65,7 @@ def _mixed(text: Column, meaning: Callable[[str], float]) -> Floats:
     mask = plain.to_numpy(zero_copy_only=False)
     values = np.empty(len(text))
     values[mask] = text.filter(plain).cast(pa.float64()).to_numpy()
-    values[~mask] = map_labels(text.filter(~mask), meaning, ABSENT)
+    values[~mask] = map_labels(text.filter(~mask), meaning, MISSING)
     return values
 
 
@@ -80,4 +80,4 @@ def _number(text: str, attempts: Attempts) -> float:
     parts = [part for part in _BETWEEN_ATTEMPTS.split(text) if part not in WORDS_FOR_ABSENT]
     if not all(re.fullmatch(NUMBER, part) and abs(float(part)) <= LARGEST for part in parts):
         return UNREADABLE
-    return attempts([float(part) for part in parts]) if parts else ABSENT
+    return attempts([float(part) for part in parts]) if parts else MISSING

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.arrays import Floats
+from monitor.events.batch import MISSING, UNREADABLE
 from monitor.events.columns import Column, as_arrow
-from monitor.events.numbers import ABSENT, NUMBER, UNREADABLE, WORDS_FOR_ABSENT, read_with
+from monitor.events.numbers import NUMBER, WORDS_FOR_ABSENT, read_with
 
 # Spellings other than ISO 8601 that cannot be misread. 01/02/2030 can, and is unreadable.
 _DATES = ("%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
@@ -63,7 +64,7 @@ def _seconds(moments: Column) -> Floats:
 
 def _parse(text: str) -> float:
     if text in WORDS_FOR_ABSENT:
-        return ABSENT
+        return MISSING
     if re.fullmatch(NUMBER, text):
         return float(text)
     moment = _moment(text.strip("[]").removesuffix(" utc").removesuffix(" gmt"))

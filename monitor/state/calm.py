@@ -93,7 +93,8 @@ class Calm:
         """Take the judgement that was made on all shards' windows, and from now on make none."""
         if metric not in self._metrics:
             return []
-        self._facts["adopted"], table = True, self._windows
+        self._facts["adopted"] = True
+        table = self._windows
         flags = table[f"{self._metrics[metric][0]}/upset"]
         changed = np.flatnonzero(
             np.isin(table["window"][: table.size], upset) != flags[: table.size]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Rows
+from monitor.arrays import ARMS, Rows
 from monitor.contract import Contract
 from monitor.state.calm import Calm, Correction
 from monitor.state.cells import Seats
@@ -227,7 +227,7 @@ class Cohort:
     ) -> None:
         seats = np.array([stage.cells["seat"].take(rows) for stage in self.stages], ndmin=2)
         crossed: list[Rows] = []
-        for arm in (CONTROL, CANARY):
+        for arm in ARMS:
             seated = seats == arm + 1
             at = np.flatnonzero(seated.any(axis=0))
             side = Side(arm, rows.take(at), [])

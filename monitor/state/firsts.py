@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Codes, Floats, Rows
+from monitor.arrays import ARMS, Codes, Floats, Rows
 from monitor.state.stage import Stage, Step, take_lead
 from monitor.state.table import Shelf, Table
 from monitor.stats import exact
@@ -39,6 +39,6 @@ class Firsts:
 
     def _account(self, stage: Stage, rows: Rows, seats: Codes, sign: int) -> None:
         cells = self._cells[stage.name]
-        for arm in (CONTROL, CANARY):
+        for arm in ARMS:
             values = cells["value"].take(rows[cells["seen"].take(rows) & (seats == arm + 1)])
             self.histograms[stage.share][arm] += sign * exact.histogram(values)

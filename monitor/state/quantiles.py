@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Codes, Floats, Rows
+from monitor.arrays import ARMS, CANARY, CONTROL, Codes, Floats, Rows
 from monitor.contract import Metric
 from monitor.state.bins import Bins
 from monitor.state.exports import QuantilesExport
@@ -126,17 +126,12 @@ class Quantiles:
     def probes(self) -> tuple[list[int], list[int]]:
         """The codes of the bins at which some view's tail begins; and of those near them too."""
         stages = [None, *(histogram.stage for histogram in self._stages.values())]
-        cuts = [
-            distribution.cut(self.quantile)
-            for arm, stage, per_request in product((CONTROL, CANARY), stages, (False, True))
-            if (
-                distribution := self.distribution(
-                    arm, self.blend(arm, stage, per_request=per_request)
-                )
-            )
-        ]
+        cuts = []
+        for arm, stage, per_request in product(ARMS, stages, (False, True)):
+            blend = self.blend(arm, stage, per_request=per_request)
+            if distribution := self.distribution(arm, blend):
+                cuts.append(distribution.cut(self.quantile))
         codes, at = self._bins.codes(self._bins.edges[0]), np.array(cuts, np.intp)
         near = np.unique(at[:, None] + _NEAR)
-        return codes[at[at < len(codes)]].tolist(), codes[
-            near[(near >= 0) & (near < len(codes))]
-        ].tolist()
+        near = near[(near >= 0) & (near < len(codes))]
+        return codes[at[at < len(codes)]].tolist(), codes[near].tolist()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Codes, Floats, Mask, Rows
+from monitor.arrays import ARMS, CANARY, CONTROL, Codes, Floats, Mask, Rows
 from monitor.state.clock import Clock
 from monitor.state.exports import StageExport
 from monitor.state.fading import Fades, FadingSums, fade, fades_of
@@ -97,7 +97,7 @@ class Stage:
             self.facts["any_unsettled"] = True
         leading = take_lead(cells["rank"], rows, ranks)
         cells["seat"][rows.take(leading)] = visits.arm.take(leading) + 1
-        for arm in (CONTROL, CANARY):
+        for arm in ARMS:
             served = rows.compress(visits.settled & (visits.served == arm))
             cells["served"][served] |= np.uint8(1 << arm)
 

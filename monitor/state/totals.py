@@ -6,7 +6,7 @@ about to change and putting their new terms in. It can always be rebuilt from th
 
 import numpy as np
 
-from monitor.arrays import CANARY, CONTROL, Floats, Mask, Rows
+from monitor.arrays import ARMS, Floats, Mask, Rows
 from monitor.contract import Metric
 from monitor.state.cells import Cells
 from monitor.state.exports import TotalsExport
@@ -125,7 +125,7 @@ class Totals:
     def worn(self) -> bool:
         """Whether cancellation has eaten into a variance. If so, recentre for the rebuild."""
         worn = False
-        for arm in (CONTROL, CANARY):
+        for arm in ARMS:
             summary = self.summary(arm, WHOLE, DECLARED)
             if summary.users:
                 mean = summary.mean

@@ -23,7 +23,9 @@ FRAME = b"\0\0\0\0\1"
 
 def framed_decoder(kind: str, schema: str) -> Decoder:
     answer = json.dumps({"schemaType": kind, "schema": schema}).encode()
-    return FramedDecoder(Registry(lambda path: (200, answer)), Contract.parse(CONTRACT).fields)
+    return FramedDecoder(
+        Registry(lambda path: (200, answer)), Contract.parse(CONTRACT).fields_of(None)
+    )
 
 
 def avro(rows: list[dict]) -> tuple[Decoder, list[bytes]]:
@@ -46,7 +48,7 @@ def protobuf(rows: list[dict]) -> tuple[Decoder, list[bytes]]:
 
 def main() -> None:
     rows = events(EVENTS).to_pylist()
-    plain = Decoder(Contract.parse(CONTRACT).fields), list(map(msgspec.json.encode, rows))
+    plain = Decoder(Contract.parse(CONTRACT).fields_of(None)), list(map(msgspec.json.encode, rows))
     for name, (decoder, messages) in {
         "JSON": plain,
         "Avro": avro(rows),

@@ -102,7 +102,7 @@ def test_odd_names_and_labels_stay_values(tmp_path):
     contract = drafted(log)
     assert (contract.name, contract.events.canary) == ("my-log", odd)
     assert not contract.rollout.shadow
-    assert 'érr "x"\\ fail' in contract.fields
+    assert 'érr "x"\\ fail' in contract.fields_of(None)
 
 
 def test_a_spreadsheets_export_gives_the_clean_files_contract(tmp_path):

@@ -23,7 +23,7 @@ def take(tally, sent, partition, first, read, ends):
     values = [json.dumps(event).encode() for event in sent]
     offsets = np.arange(len(sent)) + first
     messages = Messages(values, np.full(len(sent), partition, np.int32), offsets, offsets * 0.0)
-    decoded = Decoder(tally.experiment.contract.fields).decode(values)
+    decoded = Decoder(tally.experiment.contract.fields_of(None)).decode(values)
     tally.take(Reading(messages, Position("log", read), Survey(ends, 1.0)), decoded, 1.0)
 
 
