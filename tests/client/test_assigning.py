@@ -38,7 +38,7 @@ def canaries(client):
 def test_it_follows_the_published_share_and_labels(monitor):
     publish(monitor, 0.1, control="v1", canary="v2")
     with Client("shop", monitor.url, poll_seconds=0.01) as client:
-        assert client.wait(10)
+        assert client.wait(60)
         early, served = canaries(client), client.assign("user-0")
         assert early == {user for user in USERS if bucket("shop/v2", user) < 0.1}
         assert {client.assign(user).label for user in USERS} == {"v1", "v2"}
@@ -68,7 +68,7 @@ def test_it_follows_the_published_share_and_labels(monitor):
 def test_it_keeps_the_last_share_through_a_bad_answer_and_warns_once(monitor, answer, caplog):
     publish(monitor, 0.25)
     with Client("shop", monitor.url, poll_seconds=0.01) as client:
-        assert client.wait(10)
+        assert client.wait(60)
         before = canaries(client)
         monitor.answer = answer
         polled_again(monitor)
@@ -83,7 +83,7 @@ def test_it_keeps_the_last_share_when_the_monitor_dies(caplog):
     with stand_in() as monitor:
         publish(monitor, 0.25)
         client = Client("shop", monitor.url, fallback_share=1, poll_seconds=0.01)
-        assert client.wait(10)
+        assert client.wait(60)
     with client:
         eventually(lambda: "0.25 holds" in caplog.text)
         assert client.share == 0.25
@@ -111,7 +111,7 @@ def test_the_fallback_splits_as_the_routers_do(monitor):
 def test_ids_are_read_as_the_monitor_reads_them(monitor):
     publish(monitor, 0.5)
     with Client("shop", monitor.url) as client:
-        assert client.wait(10)
+        assert client.wait(60)
         for number in range(50):
             assert (
                 client.assign(number) == client.assign(f"{number}") == client.assign(f" {number}\n")

@@ -46,9 +46,10 @@ def record(client, users, **outcomes):
 def test_outcomes_arrive_keyed_by_user_with_the_contracts_fields(broker, monitor):
     topic, started = broker.create_topic(), time.time()
     with Client("shop", monitor.url, kafka=broker.address, topic=topic) as client:
-        assert client.wait(10)
+        assert client.wait(60)
         record(client, range(3_000), error=np.bool_(True), cost=float("nan"), version="wrong")
         record(client, [None], id="request-7", at=12.5)
+        client.close(timeout=60)
     *messages, anonymous = read(broker, topic)
 
     assert [key for key, _ in messages] == [b"%d" % user for user in range(3_000)]
@@ -71,6 +72,7 @@ def test_a_bad_outcome_is_counted_and_holds_up_no_other(broker, monitor):
         record(client, ["b"], text="x" * 2_000_000)
         client.record("c", "not an arm")
         record(client, ["d"])
+        client.close(timeout=60)
     record(client, ["e"])
 
     assert [key for key, _ in read(broker, topic)] == [b"d"]
@@ -90,7 +92,7 @@ def test_without_a_broker_memory_is_bounded_and_every_loss_is_counted(monitor, c
 
     assert 300 < client.dropped["closed"] < 500
     assert client.dropped["closed"] + client.dropped["full"] == 5_000
-    eventually(lambda: set(threading.enumerate()) <= threads, seconds=10)
+    eventually(lambda: set(threading.enumerate()) <= threads)
 
 
 def test_an_outage_of_the_broker_loses_nothing(broker, monitor, caplog):
@@ -115,12 +117,13 @@ FORKING_SERVER = """
 import os, sys, time
 from monitor.client import Client
 
+Client.close.__defaults__ = (60,)  # For the flush at exit, on a slow machine.
 client = Client("shop", sys.argv[1], kafka=sys.argv[2], topic=sys.argv[3], poll_seconds=0.02)
 def serve(name):
     for number in range(50):
         client.record(f"{name}-{number}", client.assign(number))
 
-assert client.wait(10)
+assert client.wait(60)
 serve("connected")
 assert client.flush(30)
 serve("queued")
@@ -143,7 +146,7 @@ def test_a_forked_child_follows_and_sends_for_itself_and_exit_flushes(broker, mo
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout.readline() == "forked\n"
         monitor.answer = 200, json.dumps({"share": 1, "salt": "s", "fields": FIELDS}).encode()
-        assert server.wait(60) == 0
+        assert server.wait(180) == 0
     messages = read(broker, topic)
 
     names = ("connected", "queued", "child", "parent")

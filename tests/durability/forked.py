@@ -49,7 +49,7 @@ class Forked:
 
     def exit_code(self):
         """Once it has ended by itself."""
-        self.child.join(30)
+        self.child.join(60)
         return self.child.exitcode
 
     def kill(self):

@@ -63,7 +63,8 @@ def soak(broker, folder, kills, size=2000, seed=0):
                 time.sleep(chance.uniform(0, 0.3))
             else:
                 before = eventually(lambda: (n := observer.events()) is not None and [n], 60, 0.005)
-                eventually(lambda: [observer.events()] != before, every=0.005)  # noqa: B023
+                if before != [len(contracts) * (part + 1) * size]:  # It may have caught up already.
+                    eventually(lambda: [observer.events()] != before, every=0.005)  # noqa: B023
                 deadline = time.monotonic() + (0.5 if part % 2 else chance.uniform(0, 0.3))
                 while time.monotonic() < deadline and not (part % 2 and in_checkpoint()):
                     time.sleep(0.0002)

@@ -38,7 +38,8 @@ def test_a_second_process_is_refused_and_the_first_goes_on(monitor, tmp_path):
 
 @pytest.mark.parametrize("how", ["torn", "garbled"])
 def test_a_damaged_file_is_named_and_left_for_its_backup(monitor, how):
-    monitor.kill()
+    monitor.child.terminate()  # A kill might leave a journal, which would be rolled into the file.
+    assert monitor.exit_code() == 0
     file = monitor.folder / "state" / "monitor.sqlite"
     backup = file.read_bytes()
     damaged = backup[:-20_000] if how == "torn" else backup.replace(b"all/users", b"all/usurs")

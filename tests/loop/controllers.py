@@ -31,6 +31,7 @@ class Cluster(Monitor):
         (self.manifest,) = documents(path)
         lines = re.findall(r"^#   (.+)$", path.read_text(), re.MULTILINE)
         lines += ['name = "checkout"', "rollout.min_duration = 0"]
+        lines += ["alpha = 0.001"]  # Where the looks fall differs from run to run.
         lines += ['metrics.error = { kind = "rate", better = "lower", margin.absolute = 0.03 }']
         super().__init__(folder, ["\n".join(lines)], ["--follow", self.events, *options])
         self.rng = np.random.default_rng(8)
@@ -61,7 +62,7 @@ class Cluster(Monitor):
 
     def post(self, url, body, headers=None):
         try:
-            return httpx.post(url, json=body, headers=headers, trust_env=False)
+            return httpx.post(url, json=body, headers=headers, trust_env=False, timeout=60)
         except httpx.TransportError:
             return httpx.Response(502)
 

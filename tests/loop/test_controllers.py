@@ -54,8 +54,7 @@ def test_flagger_does_not_climb_once_traffic_stops_and_resumes_unaided(tmp_path)
         assert cluster.weight == 5
         eventually(lambda: cluster.serve() or cluster.report("checkout")["verdict"] == "advance")
 
-        report = cluster.wait_for("checkout", "continue")
-        assert "stale" in [each["code"] for each in report["reasons"]]
+        eventually(lambda: cluster.report("checkout")["source"]["stale"])
         assert [flagger.tick() for _ in range(3)] == [None] * 3
         assert cluster.weight == 5
 

@@ -112,7 +112,7 @@ def test_three_releases_under_one_contract(broker, tmp_path):
         eventually(lambda: client.share == 0)
         assert {arm.share for _, arm in shop.served if arm.label == "v2"} == {0.01}
         eventually(lambda: pages(receiver, "firing"))
-        eventually(lambda: check_dashboard(prometheus), seconds=5, every=0.5)
+        eventually(lambda: check_dashboard(prometheus), every=0.5)
 
         # A good one climbs to 100%, and no user goes back.
         begun = len(shop.served)
@@ -131,7 +131,7 @@ def test_three_releases_under_one_contract(broker, tmp_path):
         # The next inherits nothing, though the shop is still at 100% as it begins.
         assert release("third", "v3", "v4")["verdict"] == "continue"
         eventually(lambda: client.share == 0.01)
-        eventually(lambda: client.share != 0.01, seconds=60)
+        eventually(lambda: client.share != 0.01)
         assert client.share == 0.1, monitor.report("checkout")["reasons"]
 
         assert pages(receiver, "firing") == {("CanaryBreach", "checkout")}

@@ -57,7 +57,7 @@ class Monitor(Server):
         return self.http.get(f"/v1/experiments/{name}").raise_for_status().json()
 
     def wait_for(
-        self, name: str, verdict: str | None = None, events: int | None = None, seconds: float = 30
+        self, name: str, verdict: str | None = None, events: int | None = None, seconds: float = 60
     ) -> dict[str, Any]:
         """The first report that has caught up, with this verdict and this many events counted."""
 

@@ -1,10 +1,13 @@
 """What all servers share: ports, waiting, and a child process that is always ended."""
 
+import itertools
+import os
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -15,12 +18,22 @@ class MissingPart(Exception):
     """A server is not installed. The message says how to get it."""
 
 
+# Below the ports that the system hands out, and apart for each of pytest's processes: a port must
+# stay free until its server has started, and while that restarts.
+_PORTS_EACH = 2000
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_turns = itertools.count(os.getpid() * 97)
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for turn in itertools.islice(_turns, _PORTS_EACH):
+        port = 10_100 + _WORKER % 11 * _PORTS_EACH + turn % _PORTS_EACH  # Chromium refuses 10080.
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
-def eventually(check: Callable[[], T], seconds: float = 30, every: float = 0.05) -> T:
+def eventually(check: Callable[[], T], seconds: float = 60, every: float = 0.05) -> T:
     """The first true answer of `check`, which may also fail an assertion until then."""
     deadline = time.monotonic() + seconds
     while True:

@@ -51,7 +51,7 @@ class Prometheus(Server):
     def query(self, expression: str) -> list[dict[str, Any]]:
         """The instant vector: a list of `{"metric": labels, "value": [time, text]}`."""
         answer = httpx.get(
-            f"{self.url}/api/v1/query", params={"query": expression}, trust_env=False
+            f"{self.url}/api/v1/query", params={"query": expression}, trust_env=False, timeout=60
         )
         return answer.raise_for_status().json()["data"]["result"]
 

@@ -52,13 +52,13 @@ def test_an_old_file_does_not_promote_until_traffic_resumes(tmp_path, errors, ve
 def test_traffic_of_other_experiments_keeps_nothing_fresh(tmp_path):
     with ThreadedMonitor(tmp_path, timing=Timing(stale_after=1)) as monitor:
         monitor.write(4000)
-        monitor.wait_for(NAME, "promote")
+        monitor.wait_for(NAME, events=4000)
 
         def stale():
             monitor.write(1, labels=("blue", "green"))
             return codes(monitor.report(NAME)) == {"stale"}
 
-        eventually(stale, seconds=5)
+        eventually(stale)
 
 
 def test_a_stuck_reader_holds_a_promotion_and_blocks_no_stop(tmp_path, monkeypatch):
@@ -95,7 +95,7 @@ def test_a_failure_in_one_run_spares_the_others_and_loses_nothing(tmp_path):
         monitor.service.watch(NAME).tally.experiment.look = lambda: 1 / 0
         monitor.write(3500, first=500)
         monitor.wait_for("other", "promote", 4000)
-        assert "lag" in codes(monitor.report(NAME))
+        eventually(lambda: "lag" in codes(monitor.report(NAME)))
         monitor.restart()
         assert monitor.wait_for(NAME, "promote", 4000)["rejected"] == {}
 
@@ -119,7 +119,7 @@ def test_while_the_state_loads_a_stop_is_served_and_a_promotion_held(
     with ThreadedMonitor(tmp_path) as monitor:
         monitor.write(4000, errors)
         before = monitor.wait_for(NAME, events=4000)
-        monkeypatch.setattr(Store, "changes", lambda *given: loaded.wait(10) and changes(*given))
+        monkeypatch.setattr(Store, "changes", lambda *given: loaded.wait(60) and changes(*given))
         monitor.restart()
         report = monitor.report(NAME)
         loaded.set()

@@ -43,9 +43,10 @@ def test_prometheus_sees_harm_stop_no_harm_promote_and_no_data_continue(broker, 
 
         expected = {"harmful": "stop", "harmless": "promote", "idle": "continue"}
         eventually(lambda: verdicts() == expected)
-        (reason,) = prometheus.query("canary_stop_reason == 1")
+        # A scrape that takes too long leaves no series until the next.
+        (reason,) = eventually(lambda: prometheus.query("canary_stop_reason == 1"))
         assert (reason["metric"]["experiment"], reason["metric"]["code"]) == ("harmful", "breach")
-        (stale,) = prometheus.query("canary_stale == 1")
+        (stale,) = eventually(lambda: prometheus.query("canary_stale == 1"))
         assert stale["metric"]["experiment"] == "idle"
 
         linted = subprocess.run(

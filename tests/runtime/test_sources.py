@@ -9,6 +9,7 @@ import pytest
 
 from monitor import Contract, InputError
 from monitor.cli.run import choose_origin
+from monitor.runtime.feed import Feed
 from monitor.runtime.status import Timing
 from monitor.sources import origins
 from tests.examples.logs import EXAMPLES, checkout, write
@@ -58,6 +59,19 @@ def reasons(monitor, name=NAME):
     return {reason["code"]: reason["message"] for reason in monitor.report(name)["reasons"]}
 
 
+def read_until(monkeypatch, enough):
+    """Reading stands still while `enough(tally)`, however slowly the test goes on."""
+    step = Feed._step
+
+    def unless_enough(feed, source):
+        if any(enough(watch.tally) for watch in feed.watches):
+            time.sleep(0.01)
+        else:
+            step(feed, source)
+
+    monkeypatch.setattr(Feed, "_step", unless_enough)
+
+
 def test_two_topics_equal_their_replay_across_a_crash(tmp_path, broker, example):
     text, logs, replayed = example
     views = broker.create_topic(partitions=3)
@@ -95,10 +109,11 @@ def test_two_files_equal_their_replay_across_restarts_with_lines_in_wait(
     append(monitor.file, logs["views"])
     append(tmp_path / "orders.jsonl", logs["orders"])
     monkeypatch.setattr("monitor.sources.follow.BLOCK_BYTES", 30_000)
-    monkeypatch.setattr("monitor.runtime.feed._FEW_MESSAGES", 10**9)  # It rests after each block.
+    most = 0
+    read_until(monkeypatch, lambda tally: tally.report.events.canary > most)
     with monitor:
-        for events in (500, 1500):
-            eventually(lambda n=events: sum(monitor.report(CHECKOUT)["events"].values()) > n)
+        for most in (250, 750):
+            eventually(lambda n=most: monitor.report(CHECKOUT)["events"]["canary"] > n)
             with monitor.service.deciding():
                 assert len(monitor.service.watch(CHECKOUT).tally.watermark)
             monitor.restart()
@@ -124,7 +139,7 @@ def test_a_source_that_is_away_holds_a_promotion_and_hides_no_stop(tmp_path, err
 
 def test_a_source_that_lags_holds_the_rest_back_and_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("monitor.sources.follow.BLOCK_BYTES", 100_000)
-    monkeypatch.setattr("monitor.runtime.feed._FEW_MESSAGES", 10**9)  # It rests after each block.
+    read_until(monkeypatch, lambda tally: tally.progress.slowest == "flags")
     append(tmp_path / "flags.jsonl", [{"user_id": "old", "ts": 1e9, "more": "x" * 1000}] * 1000)
     monitor = following(tmp_path, contract(more=FLAGS.format("flags")))
     monitor.write(500)
@@ -161,7 +176,7 @@ def test_outcomes_keep_nothing_fresh(tmp_path):
             append(flags, [{"user_id": "a stranger", "ts": traffic.LONG_AGO + 400}])
             return reasons(monitor).keys() == {"stale"}
 
-        eventually(stale, seconds=5)
+        eventually(stale)
 
 
 def test_each_contract_reads_its_own_sources_even_one_added_later(tmp_path):

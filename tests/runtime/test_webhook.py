@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from monitor.runtime.status import Timing
 from tests.parts.process import eventually
 from tests.parts.threaded import ThreadedMonitor
 from tests.parts.traffic import NAME
@@ -34,13 +35,15 @@ def receiver():
 @pytest.mark.parametrize("failure", [503, 302])
 def test_changes_arrive_once_in_order_across_restarts(tmp_path, receiver, caplog, failure):
     receiver.status = failure
-    with ThreadedMonitor(tmp_path, webhook_url=receiver.url) as monitor:
+    patient = Timing(max_lag=600)  # A moment of lag would be a change of its own.
+    with ThreadedMonitor(tmp_path, timing=patient, webhook_url=receiver.url) as monitor:
         monitor.write(4000)
         monitor.wait_for(NAME, "promote")
         monitor.restart()  # Which by itself is no change of verdict.
         monitor.wait_for(NAME, "promote")
         monitor.change("stop", reason="<!channel> broken & slow")
         eventually(lambda: "canary_webhooks_pending 2.0" in monitor.http.get("/metrics").text)
+        eventually(lambda: receiver.refused)
         monitor.kill()
         receiver.status = 200
         monitor.start()

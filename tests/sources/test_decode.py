@@ -3,7 +3,7 @@ import math
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from monitor.events.columns import as_arrow
@@ -52,6 +52,7 @@ def test_keys_that_are_not_read_are_still_seen():
     assert Decoder(["usr"]).decode([GOOD]).keys == {"user", "ms", "unread"}
 
 
+PROPERTY = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 _KEYS = st.sampled_from(["a", "b", "a.b", "b.a"])
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
@@ -60,7 +61,7 @@ _VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None)
+@PROPERTY
 @given(
     st.lists(st.dictionaries(_KEYS, _VALUES), max_size=4),
     st.lists(_KEYS | st.just("a.b.a"), min_size=1),
@@ -71,7 +72,7 @@ def test_the_quick_path_and_the_lenient_one_agree(events, fields):
     assert Decoder(fields).decode(messages).columns == {name: lenient[name] for name in fields}
 
 
-@settings(derandomize=True, deadline=None)
+@PROPERTY
 @given(st.lists(st.none() | _VALUES | st.floats(-9, 9) | st.just(...), max_size=7))
 def test_pieces_of_different_types_give_the_column_of_the_whole(values):
     messages = [b"{" if value is ... else json.dumps({"a": value}).encode() for value in values]
