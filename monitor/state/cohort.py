@@ -186,10 +186,13 @@ class Cohort:
                 self._account(rows, sign, moving, ledgers, census=census)
 
         self._accounted += 2 * len(rows)
-        self._stale |= self._accounted > len(self.users) or len(self.users) <= _FEW_USERS
+        self._stale |= self._rebuild_is_cheaper()
         account(-1)
         yield
         account(1)
+
+    def _rebuild_is_cheaper(self) -> bool:
+        return self._accounted > len(self.users) or len(self.users) <= _FEW_USERS
 
     def _add_to(self, stage: Stage, visits: Visits) -> None:
         end = stage.end

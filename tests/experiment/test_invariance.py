@@ -118,7 +118,7 @@ def test_summaries_that_are_kept_current_equal_rebuilt_ones(seed, history, monke
     events = messy_log(seed, history)
     looks = range(len(events["ts"]), 0, -60)
     rebuilt = reports(CONTRACT, events, looks)
-    monkeypatch.setattr(cohort, "_FEW_USERS", 0)
+    monkeypatch.setattr(cohort.Cohort, "_rebuild_is_cheaper", lambda _: False)
     for one, other in zip(reports(CONTRACT, events, looks), rebuilt, strict=True):
         assert_alike(one, other)
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from monitor import Contract, Experiment, InputError, Run
+from monitor.state.cohort import Cohort
 from tests.experiment.logs import RATE, START, codes, contract, in_canary, log, only
 from tests.simulations.traffic import HOUR, Crowd, durations, rollout
 
@@ -94,7 +95,11 @@ def tables(seed):
 
 @pytest.mark.parametrize("order", ["by source", "outcomes first", "shuffled"])
 @pytest.mark.parametrize("seed", range(2))
-def test_estimates_equal_a_sql_join_in_any_order_and_across_restarts(order, seed):
+@pytest.mark.parametrize("rebuilt", [True, False])
+def test_estimates_equal_a_sql_join_in_any_order_and_across_restarts(
+    order, seed, rebuilt, monkeypatch
+):
+    monkeypatch.setattr(Cohort, "_rebuild_is_cheaper", lambda _: rebuilt)
     rng, sources = np.random.default_rng(seed), tables(seed)
     batches = []
     for source, table in sources.items():
