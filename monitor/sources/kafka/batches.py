@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from monitor.sources.source import Messages
 
+AT_ONCE = 500  # So many of a client's records stay in the processor's cache.
+
 
 class Batch(NamedTuple):
     """Records of one partition, in order."""

@@ -20,7 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from monitor.sources.kafka.batches import Batch, messages_of, offsets_of
+from monitor.sources.kafka.batches import AT_ONCE, Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.source import Messages
@@ -38,7 +38,6 @@ CONSUMER = {
     "max.partition.fetch.bytes": 1 << 18,
     "fetch.queue.backoff.ms": 10,  # By default, fetching rests a second whenever it is ahead.
 }
-_AT_ONCE = 1000
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
@@ -138,9 +137,9 @@ class Confluent:
     def _consume(self, most: int, wait_seconds: float) -> Iterator[list[Message]]:
         """Only the first message is waited for: given time, the client would use all of it."""
         yield self._consumer.consume(1, wait_seconds)
-        for left in range(most - 1, 0, -_AT_ONCE):
-            yield (fetched := self._consumer.consume(min(left, _AT_ONCE), 0))
-            if len(fetched) < _AT_ONCE:
+        for left in range(most - 1, 0, -AT_ONCE):
+            yield (fetched := self._consumer.consume(min(left, AT_ONCE), 0))
+            if len(fetched) < AT_ONCE:
                 return
 
     def _fetch_only(self, partitions: set[int]) -> None:

@@ -1,6 +1,7 @@
 """The default client: kafka-python."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from operator import attrgetter
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
 
-from monitor.sources.kafka.batches import Batch, messages_of, offsets_of
+from monitor.sources.kafka.batches import AT_ONCE, Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.source import Messages
@@ -103,13 +104,18 @@ class KafkaPython:
         consumer = self._consumer
         consumer.resume(*(part for part in consumer.paused() if part.partition not in paused))
         consumer.pause(*self._named(paused))
+        batches: dict[int, list[Batch]] = defaultdict(list)
         try:
-            fetched = consumer.poll(wait_seconds * 1000, most)
+            for left in range(most, 0, -AT_ONCE):
+                fetched = consumer.poll(0 if batches else wait_seconds * 1000, min(left, AT_ONCE))
+                for part, records in fetched.items():
+                    batches[part.partition].append(_batch(records))
+                if sum(map(len, fetched.values())) < AT_ONCE:
+                    break
             assigned = sorted(consumer.assignment())
             offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         except errors.LogTruncationError as error:
             raise Truncated(str(error)) from None
-        batches = {part.partition: [_batch(records)] for part, records in fetched.items()}
         return messages_of(batches), offsets
 
     def explain(self, error: Exception) -> str:
