@@ -3,7 +3,8 @@
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,10 @@ from tests.parts.kafka import Broker
 from tests.parts.process import eventually
 from tests.shards.crew import Crew
 
-EVENTS, PARTITIONS, REPEATS = 2_000_000, 6, 2
+EVENTS, PARTITIONS, REPEATS = 2_000_000, 6, 3
 # One of 64 partitions, with 100 million users and a million events a second in all.
 USERS, EVENTS_A_SECOND = 100_000_000 // 64, 1_000_000 // 64
 SECONDS_A_CHECKPOINT, SECONDS_A_MARK = 10, 0.5
-_SPARE = CONTRACT.replace('"benchmark"', '"spare"')
 
 
 def spent(process: ForkedMonitor) -> float:
@@ -33,33 +33,51 @@ def spent(process: ForkedMonitor) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def counting(monitor: ForkedMonitor, workers: Sequence[ForkedMonitor] = ()) -> list[float]:
-    """Each process's CPU-seconds, from when the contract is added until it has caught up."""
-    before = [spent(each) for each in (monitor, *workers)]
-    monitor.http.put("/v1/experiments/benchmark", content=CONTRACT).raise_for_status()
-    eventually(lambda: monitor.report("benchmark")["source"]["caught_up_at"], 600, every=0.25)
-    seconds = [spent(each) - then for each, then in zip((monitor, *workers), before, strict=True)]
-    assert sum(monitor.report("benchmark")["events"].values()) == EVENTS
+def counting(processes: Sequence[ForkedMonitor], name: str) -> list[float]:
+    """Each one's CPU-seconds, from when the first is given a contract until it has caught up."""
+    monitor, before = processes[0], [spent(each) for each in processes]
+    text = CONTRACT.replace('"benchmark"', f'"{name}"')
+    monitor.http.put(f"/v1/experiments/{name}", content=text).raise_for_status()
+    eventually(lambda: monitor.report(name)["source"]["caught_up_at"], 600, every=0.25)
+    seconds = [spent(each) - then for each, then in zip(processes, before, strict=True)]
+    report = monitor.http.post(f"/v1/experiments/{name}/finish").json()
+    assert sum(report["events"].values()) == EVENTS
     return seconds
 
 
-def by_workers(broker: Broker, topic: str, client: str, count: int) -> list[float]:
-    environment, log = (
-        {"MONITOR_KAFKA_CLIENT": client},
-        ["--kafka", broker.address, "--topic", topic],
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        if not count:
-            with ForkedMonitor(Path(folder), [_SPARE], log, environment) as monitor:
-                monitor.http.post("/v1/experiments/spare/finish").raise_for_status()
-                return counting(monitor)
-        options = "--mark-every", f"{SECONDS_A_MARK}s"
-        with Crew(broker, Path(folder), topic, [_SPARE], *options, environment=environment) as crew:
-            crew.decider.http.post("/v1/experiments/spare/finish").raise_for_status()
-            for _ in range(count):
-                crew.hire(checkpoint_every="5s", session_timeout="10s")  # As one process stores.
+@contextmanager
+def deployed(broker: Broker, topic: str, client: str, workers: int) -> Iterator[list]:
+    """A monitor with no run in progress, and then its workers."""
+    chosen = {"MONITOR_KAFKA_CLIENT": client}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        if workers:
+            options = [CONTRACT], "--mark-every", f"{SECONDS_A_MARK}s"
+            crew = stack.enter_context(
+                Crew(broker, Path(folder), topic, *options, environment=chosen)
+            )
+            monitor = crew.decider
+        else:
+            log = ["--kafka", broker.address, "--topic", topic]
+            monitor = stack.enter_context(ForkedMonitor(Path(folder), [CONTRACT], log, chosen))
+        monitor.http.post("/v1/experiments/benchmark/finish").raise_for_status()
+        # They store as often as one process does.
+        hired = [crew.hire(checkpoint_every="5s", session_timeout="10s") for _ in range(workers)]
+        if workers:
             crew.settle(PARTITIONS)
-            return counting(crew.decider, crew.workers)
+        yield [monitor, *hired]
+
+
+def compare_on(client: str, broker: Broker, topic: str) -> None:
+    with ExitStack() as stack:
+        shapes = [stack.enter_context(deployed(broker, topic, client, n)) for n in range(4)]
+        # In turn, so that a busy machine slows all alike. The first turn also warms them up.
+        turns = [[counting(shape, f"turn-{n}") for shape in shapes] for n in range(REPEATS)]
+    row(f"{client}, CPU an event", "in all", "the decider")
+    for workers, tries in enumerate(zip(*turns, strict=True)):
+        seconds = min(tries, key=sum)
+        cells = [sum(seconds), seconds[0]] if workers else seconds
+        name = f"  {workers} worker{'s' * (workers > 1)}" if workers else "  one process"
+        row(name, *(f"{each / EVENTS * 1e6:.2f} us" for each in cells))
 
 
 def traffic(random: np.random.Generator, users: np.ndarray, first: int) -> dict:
@@ -141,16 +159,7 @@ def main() -> None:
     with own_broker() as broker:
         fill(broker, topic := broker.create_topic(partitions=PARTITIONS), events(EVENTS))
         for client in CLIENTS:
-            row(f"{client}, CPU an event", "in all", "the decider")
-            # In turn, so that a busy machine slows all alike.
-            rounds = [
-                [by_workers(broker, topic, client, n) for n in range(4)] for _ in range(REPEATS)
-            ]
-            for count, tries in enumerate(zip(*rounds, strict=True)):
-                seconds = min(tries, key=sum)
-                cells = [sum(seconds), seconds[0]] if count else seconds
-                name = f"  {count} worker{'s' * (count > 1)}" if count else "  one process"
-                row(name, *(f"{each / EVENTS * 1e6:.2f} us" for each in cells))
+            compare_on(client, broker, topic)
     large_shard()
     for partitions in (4, 16, 64, 256):
         look(partitions)
