@@ -166,7 +166,8 @@ class Stage:
             self.tally += shard.tally
             self.clock.absorb(shard.clock)
             self.facts["inferred"] |= shard.inferred
-        self.canary_last = max(shard.canary_last for shard in shards)
+        heard = (shard.canary_last for shard in shards if shard.end <= self.end)  # Else wild.
+        self.canary_last = max(heard, default=self.end)
         since = np.concatenate([shard.since_canary for shard in shards]) > self.canary_last
         self.control_users_since_canary = int(np.count_nonzero(since))
 
