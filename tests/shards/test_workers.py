@@ -179,13 +179,6 @@ def test_what_cannot_work_is_named(broker, tmp_path):
         with ForkedMonitor(tmp_path / "rival", [contract()], [*crew.log, "--workers", crew.group]):
             crew.until(NAME, held_for("lag", "another monitor uses the group"))
     folder = crew.decider.folder
-    alone = crew.decider.command(
-        "run",
-        folder / "contract-0.toml",
-        *crew.log,
-        "--state",
-        folder / "state",
-        "--listen",
-        crew.decider.address,
-    )
+    options = "--state", folder / "state", "--listen", "127.0.0.1:0"
+    alone = crew.decider.command("run", folder / "contract-0.toml", *crew.log, *options)
     assert (alone.returncode, f"through the workers {crew.group}" in alone.stderr) == (2, True)
