@@ -15,10 +15,10 @@ from monitor.errors import InputError
 from monitor.events.batch import Events
 from monitor.events.columns import Columns
 from monitor.events.read import read_events
-from monitor.state import shards
-from monitor.state.merger import Merger
 from monitor.state.run import RunState
-from monitor.state.table import STRIPES, Changes, Shelf
+from monitor.state.sharding import shard
+from monitor.state.sharding.merger import Merger
+from monitor.state.storage.table import STRIPES, Changes, Shelf
 
 STATE_VERSION = 1
 
@@ -136,16 +136,16 @@ class Experiment:
 
     def adopt(self, norms: bytes) -> None:
         """As one shard of a run: count the events that follow under the decider's `norms`."""
-        shards.adopt(self._state, shards.decode_norms(norms))
+        shard.adopt(self._state, shard.decode_norms(norms))
 
     def summarise(self, norms: bytes) -> bytes:
         """As one shard of a run: what its users add to the whole, under the decider's `norms`."""
-        return shards.encode(shards.export(self._state, shards.decode_norms(norms)))
+        return shard.encode(shard.export(self._state, shard.decode_norms(norms)))
 
     @property
     def norms(self) -> bytes:
         """As the decider of shards: what they must agree on for their summaries to add."""
-        return shards.encode(self._merger.norms)
+        return shard.encode(self._merger.norms)
 
     def merge(self, summaries: Sequence[bytes]) -> bool:
         """As the decider: from now on look at these summaries, one of each shard.

@@ -11,8 +11,8 @@ import typer
 from monitor.contract import Contract
 from monitor.contract.values import Duration
 from monitor.errors import InputError
+from monitor.offline.pool import Pool
 from monitor.offline.sample import Sample, check_rehearsable, take_sample
-from monitor.offline.workers import Workers, workers
 from monitor.render.progress import progress_bar
 from monitor.render.words import printable
 from monitor.sources.files import Dialect, Log, Progress
@@ -46,7 +46,7 @@ def reading(
 @contextmanager
 def rehearsing(
     contract: Path, files: Sequence[Path], dialect: Dialect, history: str | None, jobs: int | None
-) -> Iterator[tuple[Sample, Workers, Progress]]:
+) -> Iterator[tuple[Sample, Pool, Progress]]:
     """Read a log as traffic to rehearse on, and start the processes that will."""
     try:
         history_seconds = Duration.read(history or 0)
@@ -55,5 +55,5 @@ def rehearsing(
     with reading(contract, files, dialect, split=False) as (terms, log, progress):
         with closing(log.events(progress, "Loading")) as events:
             sample = take_sample(terms, events, history_seconds)
-        with workers(sample, jobs) as run:
+        with pool(sample, jobs) as run:
             yield sample, run, progress

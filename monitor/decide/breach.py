@@ -5,8 +5,8 @@ from monitor.contract.values import Duration
 from monitor.decide import proof, words
 from monitor.decide.report import Reason
 from monitor.decide.views import Views
-from monitor.state.fading import MEMORIES
-from monitor.state.weightings import DECLARED, PER_REQUEST
+from monitor.state.metrics.weightings import DECLARED, PER_REQUEST
+from monitor.state.stages.fading import MEMORIES
 from monitor.stats.boundary import recent_z
 from monitor.stats.comparison import Comparison, Level
 

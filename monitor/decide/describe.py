@@ -18,9 +18,9 @@ from monitor.decide.report import (
 )
 from monitor.decide.situation import Situation
 from monitor.decide.views import Views
+from monitor.state.metrics.weightings import DECLARED, PER_REQUEST
 from monitor.state.run import RunState
-from monitor.state.stage import Stage
-from monitor.state.weightings import DECLARED, PER_REQUEST
+from monitor.state.stages.stage import Stage
 from monitor.stats.comparison import Comparison, Level
 from monitor.stats.interval import Interval
 

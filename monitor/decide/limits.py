@@ -8,9 +8,9 @@ from monitor.decide import proof, words
 from monitor.decide.breach import RECENTS
 from monitor.decide.report import Reason
 from monitor.decide.views import Views
-from monitor.state.fading import MEMORIES
 from monitor.state.run import RunState
-from monitor.state.stage import Stage
+from monitor.state.stages.fading import MEMORIES
+from monitor.state.stages.stage import Stage
 from monitor.stats.boundary import OPEN, recent_z
 from monitor.stats.comparison import Comparison, Level
 

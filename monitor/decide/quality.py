@@ -13,7 +13,7 @@ from monitor.decide.words import number, percent
 from monitor.events.batch import ORDINARY
 from monitor.state.intake import MAX_USERS
 from monitor.state.run import RunState
-from monitor.state.stage import Census
+from monitor.state.stages.stage import Census
 from monitor.stats.boundary import OPEN
 from monitor.stats.comparison import Comparison
 from monitor.stats.families import Family

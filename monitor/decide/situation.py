@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from monitor.arrays import ARMS
 from monitor.contract import Contract
+from monitor.state.metrics.terms import WHOLE
+from monitor.state.metrics.weightings import DECLARED
 from monitor.state.run import RunState
-from monitor.state.stage import Stage
-from monitor.state.terms import WHOLE
-from monitor.state.weightings import DECLARED
+from monitor.state.stages.stage import Stage
 from monitor.stats.summary import ONE
 
 

@@ -9,7 +9,7 @@ from monitor.decide.guardrails import HEALTH_SHARE
 from monitor.decide.report import Reason
 from monitor.decide.situation import Situation
 from monitor.decide.words import percent
-from monitor.state.stage import Stage
+from monitor.state.stages.stage import Stage
 from monitor.stats.proportion import proven_outside
 
 # Replica counts and cookies seldom hit a share exactly, so only a miss of this much of it stops.

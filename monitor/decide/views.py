@@ -6,11 +6,11 @@ import numpy as np
 
 from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.state.cohort import Cohort
-from monitor.state.fading import MEMORIES
 from monitor.state.hosts import Hosts
-from monitor.state.stage import Stage
-from monitor.state.terms import CALM, RECENT, WHOLE
-from monitor.state.weightings import DECLARED, PER_REQUEST
+from monitor.state.metrics.terms import CALM, RECENT, WHOLE
+from monitor.state.metrics.weightings import DECLARED, PER_REQUEST
+from monitor.state.stages.fading import MEMORIES
+from monitor.state.stages.stage import Stage
 from monitor.stats import hosts as host_stats
 from monitor.stats.bounded import compare_bounded
 from monitor.stats.comparison import Comparison, Unknown

@@ -9,6 +9,7 @@ from scipy.special import betaincinv
 
 from monitor.decide.report import Reason, Value
 from monitor.offline.planting import Level, Plant, harm
+from monitor.offline.pool import Pool
 from monitor.offline.rehearsal import (
     Outcome,
     Trial,
@@ -18,7 +19,6 @@ from monitor.offline.rehearsal import (
     rehearse,
 )
 from monitor.offline.sample import Sample
-from monitor.offline.workers import Workers
 from monitor.sources.files import Progress
 
 # A harmless canary, one at which promotion is only just wrong, and one that should be stopped.
@@ -83,7 +83,7 @@ class Calibration(Value, frozen=True, kw_only=True):
 
 def calibrate(
     sample: Sample,
-    run: Workers,
+    run: Pool,
     progress: Progress,
     *,
     splits: int,

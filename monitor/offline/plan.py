@@ -13,6 +13,7 @@ from monitor.offline.forecast import Need
 from monitor.offline.obstacles import obstacles
 from monitor.offline.plans import HarmPlan, MetricPlan, Plan, StagePlan
 from monitor.offline.planting import Level, Plant, harm
+from monitor.offline.pool import Pool
 from monitor.offline.rehearsal import (
     Outcome,
     Trial,
@@ -23,7 +24,6 @@ from monitor.offline.rehearsal import (
     rehearse,
 )
 from monitor.offline.sample import Sample
-from monitor.offline.workers import Workers
 from monitor.sources.files import Progress
 
 HARMS = (2, 4, 10)  # In margins.
@@ -32,7 +32,7 @@ _OBSERVED_SPLITS = 7
 _SURPRISE = 3
 
 
-def plan(sample: Sample, run: Workers, progress: Progress, *, runs: int, seed: int) -> Plan:
+def plan(sample: Sample, run: Pool, progress: Progress, *, runs: int, seed: int) -> Plan:
     """Rehearse `runs` good canaries, and half as many of each harmful one."""
     contract, levels = sample.contract, measure_levels(sample)
     ends = [sample.history + math.ceil(part * sample.size) for part in forecast.FRACTIONS]

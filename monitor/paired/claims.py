@@ -15,9 +15,9 @@ from monitor.decide.report import Reason, Status
 from monitor.errors import InputError
 from monitor.paired import methods
 from monitor.paired.measures import Measured
+from monitor.stats.fixed_sample.multiplicity import p_value
+from monitor.stats.fixed_sample.pairs import Effects, Pairs
 from monitor.stats.interval import Interval
-from monitor.stats.multiplicity import p_value
-from monitor.stats.pairs import Effects, Pairs
 
 _ROUNDING = 1e-12
 _CLAIMS = {

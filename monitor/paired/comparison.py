@@ -19,7 +19,7 @@ from monitor.paired.recording import record, variation
 from monitor.paired.report import Comparison
 from monitor.paired.sides import SIDES, STATUS
 from monitor.sources.files.rows import listed
-from monitor.stats.jackknife import degrees_of_freedom
+from monitor.stats.fixed_sample.jackknife import degrees_of_freedom
 
 _FEW_UNITS = 30
 

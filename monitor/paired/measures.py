@@ -12,7 +12,7 @@ from monitor.events.batch import UNMEASURED
 from monitor.events.read import measure
 from monitor.paired import outcomes
 from monitor.paired.pairing import Pairing
-from monitor.stats.pairs import Pairs, renumbered
+from monitor.stats.fixed_sample.pairs import Pairs, renumbered
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ import numpy as np
 
 from monitor.contract.paired import Method, Paired
 from monitor.paired.report import McNemar, Sensitivity
-from monitor.stats import counts, exact, jackknife, ranks
+from monitor.stats import exact
+from monitor.stats.fixed_sample import counts, jackknife, ranks
+from monitor.stats.fixed_sample.pairs import Effects, Pairs, relative
+from monitor.stats.fixed_sample.resample import percentile
 from monitor.stats.interval import Interval
-from monitor.stats.pairs import Effects, Pairs, relative
-from monitor.stats.resample import percentile
 
 TESTS = ("mcnemar", "mcnemar_chi2")  # Their p-value decides, beside the default's interval.
 _MOST_DRAWS = 2e9  # For a bootstrap that was not asked for: some seconds.

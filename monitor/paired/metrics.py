@@ -12,8 +12,8 @@ from monitor.paired import claims, methods
 from monitor.paired.claims import Question
 from monitor.paired.measures import Measured
 from monitor.paired.report import MetricResult
+from monitor.stats.fixed_sample.multiplicity import benjamini_hochberg, holm
 from monitor.stats.interval import Interval
-from monitor.stats.multiplicity import benjamini_hochberg, holm
 
 
 @dataclass

@@ -17,7 +17,7 @@ from monitor.paired import outcomes
 from monitor.paired.sides import SCORERS, SIDES, Sides
 from monitor.paired.table import MAX_ROWS, Table, encode, first_repeat, stacked
 from monitor.sources.files.rows import listed
-from monitor.stats.pairs import renumbered
+from monitor.stats.fixed_sample.pairs import renumbered
 
 MAX_STRATA = 500
 

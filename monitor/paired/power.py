@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.arrays import Floats, Rows
-from monitor.stats.jackknife import IMAGINED_ITEMS, stretched
+from monitor.stats.fixed_sample.jackknife import IMAGINED_ITEMS, stretched
 
 _MOST_COUNTED = 3_000  # Expected disagreements, up to which every outcome is summed.
 _EVENLY = (np.arange(41) + 0.5) / 41

@@ -11,8 +11,8 @@ from monitor.paired.measures import Measured
 from monitor.paired.metrics import screened
 from monitor.paired.pairing import Pairing
 from monitor.paired.report import Disagreement, Regression, Stratum
-from monitor.stats.multiplicity import benjamini_hochberg
-from monitor.stats.pairs import Pairs
+from monitor.stats.fixed_sample.multiplicity import benjamini_hochberg
+from monitor.stats.fixed_sample.pairs import Pairs
 
 MOST_REGRESSIONS = 1_000  # Listed for each metric. All are counted.
 

@@ -8,17 +8,17 @@ import numpy as np
 
 from monitor.arrays import ARMS, Rows
 from monitor.contract import Contract
-from monitor.state.calm import Calm, Correction
-from monitor.state.cells import Seats
-from monitor.state.firsts import Firsts
-from monitor.state.index import Index, distinct
-from monitor.state.quantiles import Quantiles
-from monitor.state.stage import Stage
-from monitor.state.table import Shelf
-from monitor.state.terms import Side
-from monitor.state.totals import Totals
-from monitor.state.visits import Visits
-from monitor.state.weightings import Weightings
+from monitor.state.metrics.calm import Calm, Correction
+from monitor.state.metrics.cells import Seats
+from monitor.state.metrics.firsts import Firsts
+from monitor.state.metrics.quantiles import Quantiles
+from monitor.state.metrics.terms import Side
+from monitor.state.metrics.totals import Totals
+from monitor.state.metrics.weightings import Weightings
+from monitor.state.stages.stage import Stage
+from monitor.state.stages.visits import Visits
+from monitor.state.storage.index import Index, distinct
+from monitor.state.storage.table import Shelf
 
 # Users are summarised so many at a time: few enough for the cache, and for BLAS to use no threads.
 _BLOCK = 1 << 13

@@ -6,10 +6,10 @@ from monitor.arrays import Floats, Keys
 from monitor.contract import Contract
 from monitor.state.cohort import stored_names
 from monitor.state.exports import HostsExport
-from monitor.state.index import Index
-from monitor.state.stage import Stage
-from monitor.state.table import Shelf, Table
-from monitor.state.visits import Visits
+from monitor.state.stages.stage import Stage
+from monitor.state.stages.visits import Visits
+from monitor.state.storage.index import Index
+from monitor.state.storage.table import Shelf, Table
 
 
 class Hosts:

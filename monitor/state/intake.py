@@ -9,13 +9,13 @@ from monitor.contract import Contract, Run
 from monitor.contract.sections import MAX_STAGES
 from monitor.events.batch import Events, Rejection
 from monitor.events.text import read_identities
-from monitor.state.clock import Clock
 from monitor.state.exports import IntakeExport
-from monitor.state.index import Index
-from monitor.state.recent_ids import RecentIds
 from monitor.state.shares import Shares
-from monitor.state.table import Shelf
-from monitor.state.visits import Visits
+from monitor.state.stages.clock import Clock
+from monitor.state.stages.visits import Visits
+from monitor.state.storage.index import Index
+from monitor.state.storage.recent_ids import RecentIds
+from monitor.state.storage.table import Shelf
 
 # An event that is rejected for one of these may still show that the canary failed.
 _STILL_A_WITNESS = np.isin(

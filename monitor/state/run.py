@@ -10,14 +10,14 @@ from monitor.contract import Contract, Run
 from monitor.events.batch import UNMEASURED, Events
 from monitor.events.keys import read_keys
 from monitor.state.cohort import Cohort, stored_names
-from monitor.state.failures import Failures
 from monitor.state.hosts import Hosts
 from monitor.state.intake import Admitted, Intake
-from monitor.state.join import Join
+from monitor.state.joins.join import Join
+from monitor.state.metrics.failures import Failures
+from monitor.state.metrics.values import Values
 from monitor.state.slices import Slices
-from monitor.state.table import Shelf
-from monitor.state.values import Values
-from monitor.state.visits import Readings, Visits
+from monitor.state.stages.visits import Readings, Visits
+from monitor.state.storage.table import Shelf
 
 # Events are folded this many at a time: enough to spread NumPy's overhead, and few enough to
 # stay in the processor's cache.

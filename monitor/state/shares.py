@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.arrays import CANARY, Codes, Floats, Keys, Mask
 from monitor.contract import Contract, Run
-from monitor.state.table import Shelf
+from monitor.state.storage.table import Shelf
 
 _BLOCK = 256  # Events between two guesses.
 _RECENT = 4096  # Events that a guess rests on. A user's repeats are dropped from them.

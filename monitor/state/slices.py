@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from monitor.contract import Contract
 from monitor.events.columns import Column
 from monitor.state.cohort import Cohort
-from monitor.state.table import Shelf
-from monitor.state.visits import Visits
+from monitor.state.stages.visits import Visits
+from monitor.state.storage.table import Shelf
 
 ABSENT, OTHER = "(absent)", "(other)"
 PERIOD = 900.0

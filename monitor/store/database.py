@@ -7,7 +7,7 @@ from typing import TypeVar
 from monitor.decide.record import Record
 from monitor.decide.report import Report
 from monitor.experiment import Experiment
-from monitor.state.table import Changes
+from monitor.state.storage.table import Changes
 from monitor.store.blobs import pack, seal, unpack, unseal
 from monitor.store.chain import Chain
 from monitor.store.connection import Connection

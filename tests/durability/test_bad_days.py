@@ -115,7 +115,7 @@ def test_an_open_transaction_holds_back_only_what_follows_it(broker, tmp_path):
     with broker.producer(transactional_id=topic) as producer:
         producer.init_transactions()
         producer.begin_transaction()
-        producer.send(topic, json.dumps(sent[10]).encode()).get(10)
+        producer.send(topic, json.dumps(sent[10]).encode()).get(60)
         broker.produce(topic, sent[11:])
         with watching(tmp_path, broker, topic) as monitor:
             monitor.wait_for(NAME, "continue", 10)

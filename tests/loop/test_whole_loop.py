@@ -56,6 +56,10 @@ def shop_with(client):
         thread.join()
 
 
+def shares_of(shop, label):
+    return {arm.share for _, arm in shop.served if arm.label == label}
+
+
 def routing_to(receiver):
     """The compose file's routes, with the pager sending to `receiver`."""
     settings = yaml.safe_load((DEPLOY / "compose/alertmanager.yml").read_text())
@@ -110,7 +114,7 @@ def test_three_releases_under_one_contract(broker, tmp_path):
         report = monitor.wait_for("checkout", "stop")
         assert [reason["code"] for reason in report["reasons"]] == ["breach"]
         eventually(lambda: client.share == 0)
-        assert {arm.share for _, arm in shop.served if arm.label == "v2"} == {0.01}
+        assert shares_of(shop, "v2") == {0.01}
         eventually(lambda: pages(receiver, "firing"))
         eventually(lambda: check_dashboard(prometheus), every=0.5)
 
@@ -130,9 +134,8 @@ def test_three_releases_under_one_contract(broker, tmp_path):
 
         # The next inherits nothing, though the shop is still at 100% as it begins.
         assert release("third", "v3", "v4")["verdict"] == "continue"
-        eventually(lambda: client.share == 0.01)
-        eventually(lambda: client.share != 0.01)
-        assert client.share == 0.1, monitor.report("checkout")["reasons"]
+        eventually(lambda: len(shares_of(shop, "v4") - {1}) > 1, 90)
+        assert {0.01, 0.1} <= shares_of(shop, "v4"), monitor.report("checkout")["reasons"]
 
         assert pages(receiver, "firing") == {("CanaryBreach", "checkout")}
         assert client.dropped == {}

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 
 from monitor import InputError
 from monitor.offline.calibrate import Rate, calibrate
-from monitor.offline.workers import workers
+from monitor.offline.pool import pool
 from monitor.stats import boundary
 from tests.parts.command import monitor
 
@@ -31,7 +31,7 @@ def log(events=4_000):
 
 
 def calibrated(sample, **options):
-    with workers(sample, 1) as run:
+    with pool(sample, 1) as run:
         return calibrate(sample, run, lambda step, done: None, seed=0, **options)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from monitor import Contract, Experiment
 from monitor.offline import plan as planning
-from monitor.offline.workers import workers
+from monitor.offline.pool import pool
 from monitor.sources.simulated import START, Scenario, Traffic, rollout
 from tests.parts.command import monitor
 
@@ -25,7 +25,7 @@ def traffic(seed, errors_times=1, users=10_000):
 
 
 def planned(sample, runs=4):
-    with workers(sample, 1) as run:
+    with pool(sample, 1) as run:
         return planning.plan(sample, run, lambda step, done: None, runs=runs, seed=0)
 
 

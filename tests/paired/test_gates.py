@@ -6,7 +6,7 @@ import pytest
 from monitor import InputError
 from monitor.contract.paired import Paired
 from monitor.paired.methods import effects
-from monitor.stats.pairs import Pairs
+from monitor.stats.fixed_sample.pairs import Pairs
 from tests.paired.tables import CLEAR_GAIN, SCORE, TWELVE, number, rows, run
 
 ALIKE = [(1, 1)] * 280 + [(0, 1), (1, 0)] * 10

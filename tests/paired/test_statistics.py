@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 from monitor.paired.methods import level, robust
-from monitor.stats import counts, multiplicity, ranks
+from monitor.stats.fixed_sample import counts, multiplicity, ranks
+from monitor.stats.fixed_sample.pairs import Pairs
+from monitor.stats.fixed_sample.resample import percentile, resampled_totals
 from monitor.stats.interval import Interval
-from monitor.stats.pairs import Pairs
-from monitor.stats.resample import percentile, resampled_totals
 from tests.simulations.paired import DESIGNS, PLANS, coverage, power
 
 

@@ -52,12 +52,7 @@ class Crew:
         self._folder, self._cleanup = folder, ExitStack()
         secure = "MONITOR_KAFKA_CA_FILE" in (environment or {})
         address = broker.secure_address if secure else broker.address
-        self.log = [
-            "--kafka",
-            address,
-            "--topic",
-            topic,
-        ]
+        self.log = ["--kafka", address, "--topic", topic]
         options = [*self.log, "--workers", self.group, "--mark-every", "0.2s", *options]
         self.decider = ForkedMonitor(folder / "decider", contracts, options, environment)
         self._hired = []

@@ -1,10 +1,10 @@
 import numpy as np
 
 from monitor.arrays import scramble
-from monitor.state.clock import Clock
-from monitor.state.index import Index
-from monitor.state.recent_ids import RecentIds
-from monitor.state.table import STRIPES, Shelf
+from monitor.state.stages.clock import Clock
+from monitor.state.storage.index import Index
+from monitor.state.storage.recent_ids import RecentIds
+from monitor.state.storage.table import STRIPES, Shelf
 
 
 def keys(numbers):

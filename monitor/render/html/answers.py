@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from monitor.paired.judge_terms import Calibration, JudgeReport
+from monitor.paired.judges.terms import Calibration, JudgeReport
 from monitor.paired.report import Comparison, MetricResult
 from monitor.render import words
 from monitor.render.comparison import comparison

@@ -1,0 +1,1 @@
+"""Whether a model that scores results can be trusted to."""

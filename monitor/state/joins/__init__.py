@@ -1,0 +1,1 @@
+"""Outcomes that are logged apart from their exposures."""

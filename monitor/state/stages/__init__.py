@@ -1,0 +1,1 @@
+"""Who was in which arm in each stage, and when."""

@@ -1,0 +1,1 @@
+"""Tables that grow and know what changed, and hash indexes over them."""
