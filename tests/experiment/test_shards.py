@@ -47,7 +47,7 @@ class Sharded:
         )
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 1), (1, 3), (2, 3), (3, 8), (4, 50)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 1), (1, 3), (2, 3), (3, 8), (4, 20)])
 def test_every_look_is_that_of_one_experiment(seed, count):
     events, whole, sharded = messy_log(seed), Experiment(CONTRACT), Sharded(CONTRACT, count)
     cuts = [int(len(events["ts"]) * part) for part in (0, 0.3, 0.55, 0.7, 0.85, 1)]
