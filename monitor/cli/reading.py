@@ -11,7 +11,7 @@ import typer
 from monitor.contract import Contract
 from monitor.contract.values import Duration
 from monitor.errors import InputError
-from monitor.offline.pool import Pool
+from monitor.offline.pool import Pool, pool
 from monitor.offline.sample import Sample, check_rehearsable, take_sample
 from monitor.render.progress import progress_bar
 from monitor.render.words import printable
