@@ -15,7 +15,8 @@ from monitor.store.database import StoreError
 log = logging.getLogger(__name__)
 
 REST_SECONDS = 0.1  # Once caught up, messages gather this long: looks and small batches are dear.
-_LONGEST_REST_SECONDS = 0.5  # With many runs they gather longer, or looks would take a whole core.
+# With many metrics they gather longer, or looks would take a whole core.
+_REST_SECONDS_A_METRIC, _LONGEST_REST_SECONDS = 0.003, 0.5
 RETRY_SECONDS = 0.5
 _FEW_MESSAGES = 2000
 
@@ -83,7 +84,6 @@ class Feed:
                 self._report(describe_bug(error))
 
     def _step(self, source: Source) -> None:
-        began = time.thread_time()
         try:
             reading = self._undelivered = self._undelivered or self._read(source)
             while not self._deliver(reading):
@@ -98,8 +98,9 @@ class Feed:
             log.info("Reading %s again", self.origin.name)
         self._problem = self._undelivered = None
         if self.at_end:
-            earned = min(2 * (time.thread_time() - began), _LONGEST_REST_SECONDS)
-            self._ending.wait(max(earned, REST_SECONDS - (time.monotonic() - self.heartbeat)))
+            metrics = sum(len(watch.contract.metrics) for watch in list(self.watches))
+            rest = min(max(metrics * _REST_SECONDS_A_METRIC, REST_SECONDS), _LONGEST_REST_SECONDS)
+            self._ending.wait(rest - (time.monotonic() - self.heartbeat))
 
     def _read(self, source: Source) -> Reading:
         reading = source.read(self._paused)
