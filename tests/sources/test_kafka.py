@@ -72,6 +72,21 @@ def test_every_codec_and_empty_messages_are_read_from_the_beginning(opened, brok
     assert position.offsets == {0: 5}
 
 
+def test_a_reading_starts_inside_a_batch_and_is_of_limited_size(opened, broker, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.topic.MAX_MESSAGES", 50)
+    topic, sent = broker.create_topic(), [b"%d" % number for number in range(400)]
+    with broker.producer(batch_size=1000) as producer:  # About 40 of these.
+        for value in sent:
+            producer.send(topic, value, headers=[("trace", b"abc")], timestamp_ms=int(value) + 1)
+    with opened(broker.address, topic) as source:
+        log = eventually(lambda: refusal(source) is None and source.read(()).position.log)
+    with opened(broker.address, topic, Position(log, {0: 7})) as source:
+        first = eventually(lambda: (read := source.read(()).messages).values and read, every=0)
+        assert first.values + drain(source, 1)[0] == sent[7:]
+    assert len(first.values) < 120
+    assert (first.offsets[0], first.written[0]) == (7, 0.008)
+
+
 def test_aborted_transactions_are_not_read_and_leave_no_lag(opened, broker):
     topic = broker.create_topic()
     with broker.producer(transactional_id=topic) as producer:

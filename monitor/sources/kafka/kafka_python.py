@@ -1,20 +1,18 @@
 """The default client: kafka-python."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
-from operator import attrgetter
 from typing import Any
 
-import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from monitor.sources.kafka.batches import AT_ONCE, Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
+from monitor.sources.kafka.records import unpack
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.kafka.tokens import Tokens
+from monitor.sources.kafka.whole_batches import batches_in, hand_over_batches
 from monitor.sources.source import Messages
 
 _TIMED_OUT = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
@@ -73,6 +71,7 @@ class KafkaPython:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._settings, self._topic = settings, topic
         self._open = ExitStack()
+        self._offsets: dict[int, int] = {}
         self._consumer: Any = None
         self._admin: Any = None  # Has its own connections: a waiting fetch would delay its answers.
 
@@ -110,6 +109,8 @@ class KafkaPython:
             fetch_max_wait_ms=FETCH_WAIT_MS,
             metrics_enabled=False,
         )
+        hand_over_batches(self._consumer)
+        self._offsets = dict(offsets)
         self._consumer.assign(self._named(offsets))
         for part in self._named(offsets):
             self._consumer.seek(part, offsets[part.partition])
@@ -120,19 +121,15 @@ class KafkaPython:
         consumer = self._consumer
         consumer.resume(*(part for part in consumer.paused() if part.partition not in paused))
         consumer.pause(*self._named(paused))
-        batches: dict[int, list[Batch]] = defaultdict(list)
         try:
-            for left in range(most, 0, -AT_ONCE):
-                fetched = consumer.poll(0 if batches else wait_seconds * 1000, min(left, AT_ONCE))
-                for part, records in fetched.items():
-                    batches[part.partition].append(_batch(records))
-                if sum(map(len, fetched.values())) < AT_ONCE:
-                    break
+            polled = consumer.poll(wait_seconds * 1000, most)
             assigned = sorted(consumer.assignment())
             offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         except errors.LogTruncationError as error:
             raise Truncated(str(error)) from None
-        return messages_of(batches), offsets
+        batches = {part.partition: list(batches_in(own)) for part, own in polled.items()}
+        messages, self._offsets = unpack(batches, self._offsets), offsets
+        return messages, offsets
 
     def explain(self, error: Exception) -> str:
         return explain(self._settings, error)
@@ -149,14 +146,6 @@ class KafkaPython:
 
     def _named(self, partitions: Collection[int]) -> list[Any]:
         return [TopicPartition(self._topic, number) for number in sorted(partitions)]
-
-
-def _batch(records: list[Any]) -> Batch:
-    return Batch(
-        [record.value for record in records],
-        offsets_of(records, attrgetter("offset")),
-        np.array([record.timestamp for record in records], np.int64),
-    )
 
 
 class _Complaints(logging.Handler):
