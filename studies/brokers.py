@@ -4,7 +4,8 @@ import argparse
 import inspect
 import tempfile
 import time
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from kafka.admin import (
@@ -16,7 +17,8 @@ from kafka.admin import (
     ResourceType,
 )
 
-from studies.churn import churn
+from monitor.cluster.group import Group, Outbox
+from studies.churn import LEADERS, churn
 from tests.cluster import test_workers
 from tests.cluster.crew import Crew
 from tests.parts.kafka import PASSWORD, USERNAME, Broker
@@ -130,8 +132,22 @@ class Guarded(Broker):
 
 
 def leaders_are_killed(broker, folder):
-    """Those of the events' topic and of the state topic. Events come while each is away."""
-    churn(broker, folder, ["kill_leader", "kill_state_leader"])
+    """Of the events, the state, the transactions and the group. Events come while each is away."""
+    churn(broker, folder, list(LEADERS))
+
+
+def a_commit_outlives_its_coordinator(broker, _):
+    group = Group(broker.servers, f"group-{uuid.uuid4().hex[:8]}", {})
+    group.prepare(1)
+    with closing(Outbox(group, group.state, 0, group.state)) as outbox, outbox.producing() as own:
+        own.init_transactions()
+        own.begin_transaction()
+        outbox.send("a checkpoint")
+        node = broker.kill_leader(LEADERS["kill_transaction_leader"])
+        try:
+            own.commit_transaction()
+        finally:
+            node.start()
 
 
 def harm_stops_without_the_right_to_repartition(broker, folder):
@@ -146,7 +162,7 @@ def harm_stops_without_the_right_to_repartition(broker, folder):
 
 
 SETUPS = {
-    "replicated": (Replicated, leaders_are_killed),
+    "replicated": (Replicated, a_commit_outlives_its_coordinator, leaders_are_killed),
     "acls": (Guarded, harm_stops_without_the_right_to_repartition),
 }
 
@@ -155,9 +171,9 @@ if __name__ == "__main__":
     parser.add_argument("setup", choices=SETUPS)
     parser.add_argument("--only", default="", help="Words in the names of the tests to run.")
     given = parser.parse_args()
-    kind, own = SETUPS[given.setup]
+    kind, *own = SETUPS[given.setup]
     found = inspect.getmembers(test_workers, inspect.isfunction)
-    tests = [*(test for name, test in found if name.startswith("test_")), own]
+    tests = [*(test for name, test in found if name.startswith("test_")), *own]
     with tempfile.TemporaryDirectory() as scratch, kind(Path(scratch) / "kafka") as server:
         for number, test in enumerate(each for each in tests if given.only in each.__name__):
             began = time.monotonic()

@@ -22,6 +22,12 @@ from tests.parts.process import eventually
 from tests.parts.traffic import LONG_AGO
 
 MISHAPS = ("kill", "add", "freeze", "restart_decider", "add_partition", "remove")
+LEADERS = {  # These need a replicated broker. Each names a topic.
+    "kill_leader": "{topic}",
+    "kill_state_leader": "{group}.state",
+    "kill_transaction_leader": "__transaction_state",
+    "kill_group_leader": "__consumer_offsets",
+}
 _COMMON = """
 assignment = { scheme = "sha256", salt = "shop" }
 slices.fields = ["region"]
@@ -103,7 +109,7 @@ def churn(broker, folder, mishaps, size=2000, seed=0, partitions=6):
         serve(0)
         crew.settle(partitions)
         for part, mishap in enumerate(mishaps, 1):
-            if not mishap.endswith("leader"):
+            if mishap not in LEADERS:
                 serve(part)
             time.sleep(chance.uniform(0, 0.4))  # So that it strikes at any point of a round.
             _strike(broker, topic, crew, mishap, chance.choice(crew.workers), partial(serve, part))
@@ -131,8 +137,8 @@ def _strike(broker, topic, crew, mishap, worker, serve):
     elif mishap == "restart_broker":
         broker.stop()
         broker.start()
-    elif mishap in ("kill_leader", "kill_state_leader"):  # Counting must go on while it is away.
-        node = broker.kill_leader(topic if mishap == "kill_leader" else f"{crew.group}.state")
+    elif mishap in LEADERS:  # Counting must go on while it is away.
+        node = broker.kill_leader(LEADERS[mishap].format(topic=topic, group=crew.group))
         serve()
         crew.caught_up("undecided", "joined")
         node.start()

@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from monitor.cluster.deadline import BoundedClient, Overdue
 from monitor.cluster.group import Group
 from monitor.rollout.schedule import events_to_next_look
 from monitor.sources.kafka.client import EARLIEST, LATEST, NoTopic
@@ -74,7 +75,7 @@ class OffsetFinder:
 
     def __init__(self, group: Group) -> None:
         self._group = group
-        self._clients: dict[str, KafkaPython] = {}
+        self._clients: dict[str, BoundedClient] = {}
         self._failures: dict[str, tuple[str, float]] = {}  # Of sources: why, and until when.
 
     def describe(self, topic: str) -> tuple[str, EndOffsets]:
@@ -119,8 +120,13 @@ class OffsetFinder:
         return next_cut(after, step, logs.end_offsets, partial(self._offsets, logs))
 
     def close(self) -> None:
-        while self._clients:
-            self._clients.popitem()[1].close()
+        for topic in list(self._clients):
+            self._drop(topic)
+
+    def _drop(self, topic: str) -> None:
+        if client := self._clients.pop(topic, None):
+            with suppress(Overdue):
+                client.close()
 
     def _offsets(self, logs: Logs, time_ms: int) -> Offsets:
         found: Offsets = {}
@@ -134,16 +140,18 @@ class OffsetFinder:
         return found
 
     @contextmanager
-    def _asking(self, topic: str) -> Iterator[KafkaPython]:
+    def _asking(self, topic: str) -> Iterator[BoundedClient]:
         try:
             with self._group.trying(f"find the ends of {topic}"):
                 if topic not in self._clients:
-                    self._clients[topic] = KafkaPython(self._group.settings, topic)
+                    self._clients[topic] = BoundedClient(
+                        partial(KafkaPython, self._group.settings, topic)
+                    )
                     self._clients[topic].connect()
                 try:
                     yield self._clients[topic]
                 except NoTopic:
                     raise Unavailable(f"the topic {topic} does not exist") from None
         except Unavailable:
-            self._clients.pop(topic).close()
+            self._drop(topic)
             raise

@@ -1,11 +1,16 @@
 """A group of workers as Kafka sees it: its topics, and the clients that reach them."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
 
+from monitor.cluster.deadline import BoundedClient, BoundedSource, Overdue
 from monitor.cluster.parcels import Unwrapper, wrap
 from monitor.errors import InputError
 from monitor.sources.kafka import check_topic, kafka_topic
@@ -15,6 +20,7 @@ from monitor.sources.source import Origin, Position, Unavailable
 
 _LONGEST_NAME = 200
 _SEND_SECONDS = 30
+_RETRY_MS = 20  # Taking up a transactional id always takes a few tries.
 _END = Position(since=1e12)  # No message is dated so late.
 _TEN_MINUTES = "600000"
 _KEPT = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -38,7 +44,11 @@ class Group:
 
     def origin(self, topic: str, partitions: Collection[int], wait_seconds: float) -> Origin:
         reach = self._servers, topic, self._environment
-        return kafka_topic(*reach, partitions=partitions, wait_seconds=wait_seconds)
+        origin = kafka_topic(*reach, partitions=partitions, wait_seconds=wait_seconds)
+        return replace(origin, open=partial(BoundedSource, origin.open))
+
+    def client(self, kind: Any, **more: Any) -> Any:
+        return BoundedClient(partial(make_client, kind, self.settings, **more))
 
     @contextmanager
     def trying(self, what: str) -> Iterator[None]:
@@ -61,7 +71,7 @@ class Group:
         self._create(f"the topic {self.shuffle}", {self.shuffle: (partitions, _FLEETING)})
 
     def _create(self, what: str, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> None:
-        with self.trying(f"create {what}"), closing(self._admin()) as admin:
+        with self.trying(f"create {what}"), closing(self.client(KafkaAdminClient)) as admin:
             for topic in admin.describe_topics(list(wanted)):
                 count, configs = wanted[name := topic["name"]]
                 if topic["error_code"]:
@@ -70,9 +80,6 @@ class Group:
                 elif len(topic["partitions"]) < count:
                     admin.create_partitions({name: count})
             admin.wait_for_topics(list(wanted))
-
-    def _admin(self) -> Any:
-        return make_client(KafkaAdminClient, self.settings)
 
 
 class Trimmer:
@@ -86,7 +93,7 @@ class Trimmer:
         group = self._group
         try:
             with group.trying(f"delete old checkpoints from {group.state}"):
-                self._admin = self._admin or make_client(KafkaAdminClient, group.settings)
+                self._admin = self._admin or group.client(KafkaAdminClient)
                 self._admin.delete_records({TopicPartition(group.state, partition): below})
         except Unavailable:
             self.close()
@@ -95,11 +102,27 @@ class Trimmer:
     def close(self) -> None:
         admin, self._admin = self._admin, None
         if admin:
-            with suppress(errors.KafkaError, OSError, RuntimeError):
+            with suppress(errors.KafkaError, OSError, RuntimeError, Overdue):
                 admin.close()
 
 
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    def await_ready(self, node_id: object, timeout_ms: float = 30_000) -> bool:
+        """If this raises, the producer forgets the request that it had for a lost coordinator.
+
+        It then waits for the answer, and after a commit it does so for ever. Told False, it finds
+        the new coordinator and sends the request there.
+        """
+        try:
+            return bool(super().await_ready(node_id, timeout_ms))
+        except errors.KafkaConnectionError:
+            time.sleep(5 * _RETRY_MS / 1000)  # For some seconds, brokers name the lost one still.
+            return False
+
+
 class _Producer(KafkaProducer):  # type: ignore[misc]
+    DEFAULT_CONFIG = KafkaProducer.DEFAULT_CONFIG | {"kafka_client": _Network}
+
     def flush(self, timeout: float | None = None) -> None:
         """Only `close` calls this, and must not fail on a message that was never sent."""
 
@@ -118,14 +141,13 @@ class Outbox:
     def producing(self) -> Iterator[Any]:
         try:
             with self._group.trying(f"write to {self._topic}"):
-                self._producer = self._producer or make_client(
+                self._producer = self._producer or self._group.client(
                     _Producer,
-                    self._group.settings,
                     allow_auto_create_topics=False,
                     delivery_timeout_ms=_SEND_SECONDS * 1000,
                     max_block_ms=_SEND_SECONDS * 1000,
                     metrics_enabled=False,
-                    retry_backoff_ms=20,  # Taking up a transactional id always takes a few tries.
+                    retry_backoff_ms=_RETRY_MS,
                     transactional_id=self._transactional_id,
                     # Outside a transaction, a repeat does no harm.
                     enable_idempotence=bool(self._transactional_id),
@@ -154,7 +176,7 @@ class Outbox:
     def close(self) -> None:
         producer, self._producer = self._producer, None
         if producer:
-            with suppress(errors.KafkaError, OSError, RuntimeError):
+            with suppress(errors.KafkaError, OSError, RuntimeError, Overdue):
                 producer.close(0)
 
 

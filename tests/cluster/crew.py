@@ -5,8 +5,11 @@ import re
 import signal
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
+from monitor.cluster.group import Group, Inbox
+from monitor.cluster.messages import Assignment, Replies
+from monitor.sources.source import Position, Unavailable
 from tests.durability.forked import Forked, ForkedMonitor
 from tests.parts.loopback import answers
 from tests.parts.process import Server, eventually
@@ -40,12 +43,21 @@ class Worker(Forked, Server):
         return answers(f"{self.url}/healthz")
 
 
+def _latest(group, topic, kind):
+    """The parcels of the last five minutes, or as many as can be read."""
+    found, position = [], Position(since=time.time() - 300)
+    with closing(Inbox(group, topic, kind, 0.1, 0, position)) as inbox, suppress(Unavailable):
+        while not inbox.at_end:
+            found += [parcel for _, parcel in inbox.read()]
+    return found
+
+
 class Crew:
     """`with` starts the decider, and at its end kills all. No process may have logged a bug."""
 
     def __init__(self, broker, folder, topic, contracts, *options, environment=None, sources=None):
         self.group, self.workers = f"group-{uuid.uuid4().hex[:8]}", []
-        self._folder, self._cleanup = folder, ExitStack()
+        self._folder, self._cleanup, self._broker = folder, ExitStack(), broker
         sources, topics = sources or {}, [topic, *(sources or {}).values()]
         own, self._of_workers = (
             broker.admit(role, self.group, topics) for role in ("decider", "worker")
@@ -100,7 +112,28 @@ class Crew:
         self._cleanup.enter_context(self.decider)
         return self
 
-    def __exit__(self, *_):
-        self._cleanup.close()
+    def describe(self):
+        """What each process has logged, where its threads are, and what was last said."""
+        living = [each for each in (self.decider, *self.workers) if each.child.is_alive()]
+        for each in living:
+            os.kill(each.child.pid, signal.SIGUSR1)
+        time.sleep(1)
+        for each in (self.decider, *self.workers):
+            yield f"== {each.folder.name}, exit code {each.child.exitcode}\n{each.log[-30_000:]}"
+        group = Group(self._broker.servers, self.group, {})
+        for assignment in _latest(group, group.marks, Assignment)[-1:]:
+            for ask in assignment.asks:
+                marks = [(mark.number, mark.since, mark.cut) for mark in ask.marks]
+                yield f"== Asked of {ask.key} ({ask.contract_text.splitlines()[0]}): {marks}"
+        replies = _latest(group, group.summaries, Replies)
+        last = {(each.key, each.partition): each for one in replies for each in one.answers}
+        for (key, part), each in sorted(last.items()):
+            yield f"Answer of {key} in {part} to {each.mark}: {each.place}"
+        yield f"Errors: {[each for one in replies[-5:] for each in one.errors]}"
+
+    def __exit__(self, _, error, __):
+        with self._cleanup:
+            if isinstance(error, AssertionError):
+                print(*self.describe(), sep="\n", flush=True)
         for each in (self.decider, *self._hired):
             assert "Traceback" not in each.log, each.log

@@ -1,14 +1,16 @@
 """A partition's checkpoints, on the real broker."""
 
+import threading
 import uuid
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
-from kafka import OffsetSpec, TopicPartition
+from kafka import KafkaProducer, OffsetSpec, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
 from msgspec.structs import replace
 
-from monitor.cluster import parcels
+from monitor.cluster import deadline, parcels
 from monitor.cluster.group import Group, Outbox, Trimmer
 from monitor.cluster.holding import Holding
 from monitor.cluster.messages import Ask, Mark
@@ -97,6 +99,39 @@ def test_a_checkpoint_that_is_cut_short_is_not_restored(take_up, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         holding.store()
     assert counted(take_up(*asks)) == 10
+
+
+def test_a_commit_is_sent_again_if_its_coordinator_cannot_be_reached(take_up, monkeypatch):
+    def refuse_once(*_):
+        patch.undo()
+        raise errors.KafkaConnectionError
+
+    def commit(producer):
+        patch.setattr(KafkaNetClient, "await_ready", refuse_once)
+        real_commit(producer)
+
+    holding, real_commit, patch = take_up(), KafkaProducer.commit_transaction, pytest.MonkeyPatch()
+    monkeypatch.setattr(KafkaProducer, "commit_transaction", commit)
+    count(holding, 10)
+    holding.store()
+    assert counted(take_up()) == 10
+
+
+def test_a_commit_that_hangs_is_given_up_for_the_last_checkpoint(take_up, monkeypatch):
+    def hang(_):
+        ending.wait()
+
+    holding, ending = take_up(), threading.Event()
+    count(holding, 10)
+    holding.store()
+    count(holding, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(KafkaProducer, "commit_transaction", hang)
+        patch.setattr(deadline, "DEADLINE_SECONDS", 0.3)
+        with pytest.raises(Unavailable, match="has not answered"):
+            holding.store()
+    ending.set()
+    assert counted(take_up()) == 10
 
 
 def test_checkpoints_are_deleted_once_no_run_needs_them(broker, group, take_up):

@@ -1,7 +1,9 @@
 """A command in a process that starts at once, since its imports were done before the fork."""
 
+import faulthandler
 import multiprocessing
 import os
+import signal
 import sys
 
 from tests.parts.monitor import Monitor
@@ -19,6 +21,7 @@ def _main(arguments, environment, log, most_bytes):
     output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     for stream in (1, 2):
         os.dup2(output, stream)
+    faulthandler.register(signal.SIGUSR1, 2)  # It writes every thread's stack to the log.
     if most_bytes:
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     os.environ.clear()
