@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -18,13 +19,15 @@ from monitor.events.batch import Events
 from monitor.rollout.runner import Runner
 from monitor.sources.files import Dialect, Log, Progress
 from monitor.sources.period import ALL_TIME, Period
-from monitor.sources.prometheus.saved import SavedCounters
-from monitor.sources.prometheus.server import Store
+
+if TYPE_CHECKING:  # They bring an HTTP client, which is slow to import.
+    from monitor.sources.prometheus.saved import SavedCounters
+    from monitor.sources.prometheus.server import Store
 
 
 def replay(
     contract: Contract,
-    log: Log | SavedCounters,
+    log: "Log | SavedCounters",
     progress: Progress,
     period: Period = ALL_TIME,
     runner: Runner | None = None,
@@ -78,8 +81,10 @@ def record_replay(
     return record_of(contract, report, inputs=inputs, settings=settings)
 
 
-def replay_again(record: Record, folder: Path, store: Store | None = None) -> Record:
+def replay_again(record: Record, folder: Path, store: "Store | None" = None) -> Record:
     """A replay of counters needs their `store`."""
+    from monitor.sources.prometheus.saved import SavedCounters
+
     paths: dict[str, list[Path]] = defaultdict(list)
     for each in record.inputs:
         paths[each.role].append(each.find(folder))

@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import typer
@@ -38,43 +39,48 @@ from monitor.cli import (
 from monitor.cli.startup import start_light
 from monitor.errors import InputError
 
-app = typer.Typer(
-    name="monitor",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(check.check)
-app.command()(replay.replay)
-app.command()(readout.readout)
-app.command()(plan.plan)
-app.command()(calibrate.calibrate)
-app.command()(compare.compare)
-app.command()(sequential.sequential)
-app.command()(judge.judge)
-app.command()(correct.correct)
-app.command()(run.run)
-app.command()(work.work)
-app.command()(status.status)
-app.command()(wait.wait)
-app.command()(control.start)
-app.command()(control.finish)
-app.command()(control.stop)
-app.command()(control.override)
-app.command()(control.accept_gap)
-app.command()(control.share)
-app.command()(control.add)
-app.command()(control.retire)
-app.command()(verify.record)
-app.command()(verify.verify)
-app.command()(assign.assign)
-app.command()(schema.schema)
+_COMMANDS: list[Callable[..., None]] = [
+    demo.demo,
+    init.init,
+    check.check,
+    replay.replay,
+    readout.readout,
+    plan.plan,
+    calibrate.calibrate,
+    compare.compare,
+    sequential.sequential,
+    judge.judge,
+    correct.correct,
+    run.run,
+    work.work,
+    status.status,
+    wait.wait,
+    control.start,
+    control.finish,
+    control.stop,
+    control.override,
+    control.accept_gap,
+    control.share,
+    control.add,
+    control.retire,
+    verify.record,
+    verify.verify,
+    assign.assign,
+    schema.schema,
+]
 
 
-@app.callback()
+def _app_of(*commands: Callable[..., None]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    for command in commands:
+        app.command()(command)
+    return app
+
+
+app = _app_of(*_COMMANDS)
+
+
+@app.callback(no_args_is_help=True)
 def _monitor() -> None:
     """Watch a canary, and say at any moment whether to stop, continue, advance or promote.
 
@@ -87,7 +93,7 @@ def _monitor() -> None:
 
 def main() -> NoReturn:
     """Run a command. Only a verdict exits with 1: Typer's own handling would let mishaps do so."""
-    start_light()
+    start_light(lasting=sys.argv[1:2] in (["run"], ["work"]))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be outside the locale.
     try:
@@ -107,10 +113,10 @@ def main() -> NoReturn:
 
 
 def _dispatch(words: list[str]) -> None:
-    group = typer.main.get_group(app)
-    # Straight to the subcommand: parsing the group first would double the time of its `--help`.
-    command = group.commands.get(words[0] if words else "", group)
-    name, words = ("monitor", words) if command is group else (f"monitor {words[0]}", words[1:])
+    # Straight to the subcommand: Typer takes long to build the parsers of them all.
+    chosen = [each for each in _COMMANDS if [each.__name__.replace("_", "-")] == words[:1]]
+    command = typer.main.get_command(_app_of(*chosen) if chosen else app)
+    name, words = (f"monitor {words[0]}", words[1:]) if chosen else ("monitor", words)
     with command.make_context(name, [*words], help_option_names=["-h", "--help"]) as context:
         _refuse_repeats(command, context, words)
         command.invoke(context)

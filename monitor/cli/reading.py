@@ -6,11 +6,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
-from monitor.analysis.pool import Pool, pool
-from monitor.analysis.sample import Sample, check_rehearsable, take_sample
 from monitor.contract import Contract
 from monitor.contract.values import Duration
 from monitor.errors import InputError
@@ -18,8 +17,11 @@ from monitor.render.progress import progress_bar
 from monitor.render.words import printable
 from monitor.sources.files import Dialect, Log, Progress
 from monitor.sources.period import Period
-from monitor.sources.prometheus.saved import SavedCounters
-from monitor.sources.prometheus.server import Server
+
+if TYPE_CHECKING:  # A replay of files has no use for these.
+    from monitor.analysis.pool import Pool
+    from monitor.analysis.sample import Sample
+    from monitor.sources.prometheus.saved import SavedCounters
 
 
 @contextmanager
@@ -34,6 +36,8 @@ def reading(
     """Open a contract and its log under a progress bar, and afterwards print the log's warnings."""
     terms = Contract.load(contract)
     if not split:
+        from monitor.analysis.sample import check_rehearsable
+
         check_rehearsable(terms)
     log = Log(terms, files, dialect, outcomes, split=split)
     with _showing_progress() as progress:
@@ -45,7 +49,10 @@ def reading(
 @contextmanager
 def reading_counters(
     contract: Path, url: str, period: Period
-) -> Iterator[tuple[Contract, SavedCounters, Progress]]:
+) -> Iterator[tuple[Contract, "SavedCounters", Progress]]:
+    from monitor.sources.prometheus.saved import SavedCounters
+    from monitor.sources.prometheus.server import Server
+
     terms = Contract.load(contract)
     counters = SavedCounters(Server(url, os.environ), terms, period)
     with _showing_progress() as progress:
@@ -66,8 +73,11 @@ def _showing_progress() -> Iterator[Progress]:
 @contextmanager
 def rehearsing(
     contract: Path, files: Sequence[Path], dialect: Dialect, history: str | None, jobs: int | None
-) -> Iterator[tuple[Sample, Pool, Progress]]:
+) -> Iterator[tuple["Sample", "Pool", Progress]]:
     """Read a log as traffic to rehearse on, and start the processes that will."""
+    from monitor.analysis.pool import pool
+    from monitor.analysis.sample import take_sample
+
     try:
         history_seconds = Duration.read(history or 0)
     except ValueError as error:

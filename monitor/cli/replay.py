@@ -59,9 +59,8 @@ def replay(
     from monitor.analysis.replay import replay as replay_log
     from monitor.cli.reading import reading, reading_counters
     from monitor.render import terminal
-    from monitor.sources.files import Dialect
+    from monitor.sources.files import Dialect, Log
     from monitor.sources.period import Period
-    from monitor.sources.prometheus.saved import SavedCounters
 
     files, period = files or [], Period.read(start, end)
     if prometheus and (files or source):
@@ -78,7 +77,7 @@ def replay(
         else reading(contract, files, dialect, outcomes)
     )
     with opened as (terms, log, progress):
-        period = log.period if isinstance(log, SavedCounters) else period
+        period = period if isinstance(log, Log) else log.period
         if html:
             from monitor.render.html.experiment import replay_file
             from monitor.rollout.runner import Runner

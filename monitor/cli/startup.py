@@ -1,9 +1,12 @@
 """Spares a command the start-up that it has no use for."""
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # As in glibc's malloc.h.
 
 
 class _NoPandas:
@@ -15,7 +18,7 @@ class _NoPandas:
             raise ModuleNotFoundError("no command uses pandas", name=name)
 
 
-def start_light() -> None:
+def start_light(*, lasting: bool) -> None:
     """Does nothing where the process is not the command's own, and has loaded NumPy already."""
     if "numpy" in sys.modules:
         return
@@ -25,3 +28,13 @@ def start_light() -> None:
     # Imports and decoding make many objects and no garbage, and an ending process needs no tidying.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if not lasting:
+        _reuse_memory()
+
+
+def _reuse_memory() -> None:
+    """NumPy and Arrow share one heap, which keeps what they free: a fresh page costs a fault."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)

@@ -293,6 +293,7 @@ def test_a_pipe(read, tmp_path):
 )
 def test_files_are_merged_stably_beyond_memory(tmp_path, monkeypatch, order, most_merged):
     monkeypatch.setattr(parquet_reader, "BATCH_ROWS", 150)
+    monkeypatch.setattr(sorting, "HELD_BYTES", 100_000)
     monkeypatch.setattr(sorting, "SORTED_BYTES", 20_000)
     monkeypatch.setattr(sorting, "PAGE_BYTES", 5_000)
     monkeypatch.setattr(sorting, "MAX_MERGED", most_merged)
@@ -323,6 +324,7 @@ def test_files_are_merged_stably_beyond_memory(tmp_path, monkeypatch, order, mos
 
 def test_sorting_holds_a_small_part_of_the_log_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sorting, "HELD_BYTES", 1 << 20)
     monkeypatch.setattr(sorting, "SORTED_BYTES", 1 << 20)
     monkeypatch.setattr(sorting, "PAGE_BYTES", 1 << 16)
     monkeypatch.setattr(sorting, "MAX_MERGED", 8)

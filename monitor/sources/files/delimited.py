@@ -15,13 +15,14 @@ from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from monitor.errors import InputError
 from monitor.events.columns import as_arrow
 from monitor.events.text import matches
 from monitor.sources.files.opening import MAX_LINE_CHARACTERS, blocks, line
-from monitor.sources.files.rows import Broken, Rows, Wanted, find_columns, listed, plain
+from monitor.sources.files.rows import Broken, Rows, Wanted, find_columns, holds, listed, plain
 
 SEPARATORS = ",;\t|"
 MAX_LINES_ABOVE_HEADER = 100
@@ -94,12 +95,10 @@ def _regular(block: str, lines: int, header: Header) -> dict[str, pa.Array] | No
             ),
         )
         empty_row = header.separator * (len(names) - 1) + "\n"
-        if (
-            len(table) == lines
-            and not block.startswith(empty_row)
-            and f"\n{empty_row}" not in block
-            and not _may_have_totals(table)
-        ):
+        has_empty_row = pc.index(table[names[0]], "").as_py() >= 0 and (
+            block.startswith(empty_row) or f"\n{empty_row}" in block
+        )
+        if len(table) == lines and not has_empty_row and not _may_have_totals(table):
             return {field: as_arrow(table[names[at]]) for field, at in header.places.items()}
     return None
 
@@ -109,7 +108,7 @@ def _may_have_totals(table: pa.Table) -> bool:
     return any(
         matches(column, f"^(?:{_TOTALS.pattern})$", ignore_case=True).true_count
         for column in columns
-        if b"otal" in (text := bytes(column.buffers()[2] or b"")) or b"OTAL" in text
+        if holds(text := bytes(column.buffers()[2] or b""), b"otal") or holds(text, b"OTAL")
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from monitor.errors import InputError
 from monitor.events.text import matches
-from monitor.sources.files.rows import Rows
+from monitor.sources.files.rows import Rows, holds
 
 _WITH_POINT = r"^\s*(-?\d{1,16})[.,]0+\s*$"  # As pandas saves a column that has a gap.
 _ROUND = r"^\d(?:\.\d+)?e\+0\d$"  # As R saves 100000.
@@ -24,9 +24,9 @@ def respell_ids(rows: Rows, fields: Iterable[str]) -> Rows:
         if getattr(ids, "type", None) != pa.string():
             continue
         text = bytes(ids.buffers()[2] or b"")  # Searching the bytes first is far quicker.
-        if b".0" in text or b",0" in text:
+        if holds(text, b".0") or holds(text, b",0"):
             ids = pc.replace_substring_regex(ids, _WITH_POINT, r"\1")
-        if b".0" in text or b"+" in text:
+        if holds(text, b".0") or b"+" in text:
             exact = matches(ids, _ROUND)
             whole = ids.filter(exact).cast(pa.float64()).cast(pa.int64(), safe=False)
             ids = pc.replace_with_mask(ids, exact, whole.cast(pa.string()))

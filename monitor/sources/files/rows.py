@@ -70,6 +70,11 @@ def find_columns(fields: Iterable[str], header: Sequence[str]) -> dict[str, int]
     return places
 
 
+def holds(text: bytes, word: bytes) -> bool:
+    """As `word in text`. Single bytes are found many times as fast, and as a rule one is absent."""
+    return all(byte in text for byte in word) and word in text
+
+
 def listed(names: Sequence[str], most: int = 30) -> str:
     """Some of a file's field names, safe to print."""
     shown = ", ".join(repr(name[:40]) for name in names[:most])

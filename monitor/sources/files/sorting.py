@@ -1,6 +1,7 @@
 """Checked events in time order, however many there are. Ties keep their order.
 
-A merge sort on disk: memory holds the events being sorted, or a few pages of each sorted stretch.
+A merge sort. The first pages wait in memory and the rest on disk, of which memory holds only the
+events being sorted, or a few pages of each sorted stretch.
 """
 
 import pickle
@@ -17,6 +18,7 @@ from monitor.arrays import Floats
 from monitor.errors import InputError
 from monitor.events.batch import Events, Rejection
 
+HELD_BYTES = 128 << 20  # Of pages that wait in memory.
 SORTED_BYTES = 32 << 20  # Of events that are sorted at once, in twice as much memory.
 PAGE_BYTES = 512 << 10
 MAX_MERGED = 64  # Stretches at once. More of them take further passes.
@@ -25,17 +27,17 @@ _KEY = "\0 sort key"  # It travels among the values, under a name that no metric
 
 class _Page(NamedTuple):
     earliest: float
-    offset: int
+    place: int  # Its offset in the file, or below 0 its key among those in memory.
 
 
 _Stretch = list[_Page]  # Events in time order.
 
 
 def in_time_order(batches: Iterable[Events]) -> Iterator[tuple[Events, float]]:
-    """Set all of `batches` aside on disk, then yield them sorted, each with the fraction done."""
+    """Set all of `batches` aside, then yield them sorted, each with the fraction done."""
     try:
         with ExitStack() as files:
-            spool = _Spool(files.enter_context(tempfile.TemporaryFile()))
+            spool = _Spool(files.enter_context(tempfile.TemporaryFile()), HELD_BYTES)
             spool.write(_sorted_in_parts(_keyed(filter(len, batches))))
             while len(spool.stretches) > MAX_MERGED:
                 shorter, spool = spool, _Spool(files.enter_context(tempfile.TemporaryFile()))
@@ -57,8 +59,9 @@ def in_time_order(batches: Iterable[Events]) -> Iterator[tuple[Events, float]]:
 class _Spool:
     """Pickled pages, in a file that has no name: nobody else opens it, and a kill leaves none."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.events = file, 0
+    def __init__(self, file: IO[bytes], room: int = 0) -> None:
+        self.file, self.events, self._room = file, 0, room
+        self._in_memory: dict[int, Events] = {}
         self.stretches: list[_Stretch] = []
 
     def write(self, batches: Iterable[Events]) -> None:
@@ -68,26 +71,26 @@ class _Spool:
             times, rows = _times(events), _page_rows(events)
             if not self.stretches or times[0] < latest:
                 self.stretches.append([])
+            self._room -= events.nbytes
             for start in range(0, len(events), rows):
-                self.stretches[-1].append(_Page(float(times[start]), self.file.tell()))
-                pickle.dump(events[start : start + rows].mapped(_compact), self.file, protocol=5)
+                place = self._put(events[start : start + rows])
+                self.stretches[-1].append(_Page(float(times[start]), place))
             latest = times[-1]
             self.events += len(events)
 
     def merge(self, stretches: Sequence[_Stretch]) -> Iterator[Events]:
         """Read pages by their earliest times. What precedes the next unread page is complete."""
         pages = sorted(
-            (page.earliest, number, page.offset)
+            (page.earliest, number, order, page.place)
             for number, stretch in enumerate(stretches)
-            for page in stretch
+            for order, page in enumerate(stretch)
         )
         held: list[list[Events]] = [[] for _ in stretches]
         step = max(len(stretches) // 2, 8)
         for first in range(0, len(pages), step):
-            for _, number, offset in pages[first : first + step]:
-                self.file.seek(offset)
-                held[number].append(pickle.load(self.file))
-            end, last, _ = pages[first + step] if first + step < len(pages) else (np.inf, np.inf, 0)
+            for _, number, _, place in pages[first : first + step]:
+                held[number].append(self._take(place))
+            end, last = pages[first + step][:2] if first + step < len(pages) else (np.inf, np.inf)
             ready: list[Events] = []
             for number, own in enumerate(held):
                 if own:  # Only its latest page can reach past the end.
@@ -96,6 +99,22 @@ class _Spool:
                     own[:] = filter(len, [own[-1][cut:]])
             if ready := list(filter(len, ready)):
                 yield _sorted(Events.concat(ready))
+
+    def _put(self, page: Events) -> int:
+        if self._room >= 0:
+            self._in_memory[place := ~len(self._in_memory)] = page
+        else:
+            place = self.file.tell()
+            pickle.dump(page.mapped(_compact), self.file, protocol=5)
+        return place
+
+    def _take(self, place: int) -> Events:
+        """Once only, so that counting can use the memory that the page had."""
+        if place < 0:
+            return self._in_memory.pop(place)
+        self.file.seek(place)
+        page: Events = pickle.load(self.file)
+        return page
 
 
 def _keyed(batches: Iterable[Events]) -> Iterator[Events]:
