@@ -200,6 +200,9 @@ class Aggregator:
                 self.intake.state.rolled_back,
                 self.arrival.sightings,
                 self._clock.state.ahead if self._clock else 0,
+                arms_apart=self._clock.arms.apart if self._clock else 0.0,
+                jumps=tuple(self._clock.state.jumps) if self._clock else (),
+                assigned_at=self.arrival.assigned_at,
             ),
             self.join.horizon.sources() if self.join else {},
             self.join.waited() if self.join else {},
@@ -248,6 +251,16 @@ class Aggregator:
     def _fold(self, events: Events) -> None:
         if self._state.shard:
             events = self.arrival.without_absence(events, self.intake.shares)
+        elif self.arrival.is_idle:
+            for part in self.arrival.between_reviews(events):
+                self._await_canary(part)
+                stages = (stage.snapshot() for stage in self._cohort.stages)
+                if self.arrival.must_forget(len(self._cohort.users), stages):
+                    self._forget()
+            return
+        self._await_canary(events)
+
+    def _await_canary(self, events: Events) -> None:
         while events and self.arrival.is_waiting:
             if (at := self.arrival.next_sighting(events, self.intake.shares)) is None:
                 break
@@ -256,13 +269,14 @@ class Aggregator:
             stages = (stage.snapshot() for stage in self._cohort.stages)
             absent_until = self.arrival.sight(stages, float(events.time[at]))
             if absent_until is not None and not self._state.shard:  # Its decider says when.
-                self._begin_after(absent_until)
+                self._forget()
+                self.intake.shares.begin_after(absent_until)
             self._count(events[at : at + 1])
             events = events[at + 1 :]
         if events:
             self._count(events)
 
-    def _begin_after(self, time: float) -> None:
+    def _forget(self) -> None:
         """What the control served alone has nothing to be compared with, so it is forgotten."""
         rejected, stages = self.intake.state.rejected, self._cohort.stages
         why = Rejection.OUTSIDE_ROLLOUT.label
@@ -270,7 +284,6 @@ class Aggregator:
         self._store.clear(but=_OUTLASTING)
         self._open()
         self.intake.state.rejected = rejected | {why: rejected.get(why, 0) + alone}
-        self.intake.shares.begin_after(time)
 
     def _count(self, events: Events) -> None:
         if self.join and events.source.any():
@@ -281,6 +294,8 @@ class Aggregator:
 
     def _fold_exposures(self, events: Events) -> None:
         admitted = self.intake.admit(events, self._clock)
+        if self.arrival.is_idle:
+            self.arrival.note_assigned(admitted.visits)
         self._note_failures(events, admitted)
         self._fold_visits(events, admitted)
         if admitted.returned:

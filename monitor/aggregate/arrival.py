@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
 
 from monitor.aggregate.shares import Shares
 from monitor.aggregate.storage.table import StateStore
+from monitor.aggregate.visits import Visits
 from monitor.arrays import CONTROL
 from monitor.contract import Contract, Run
 from monitor.events.batch import Events, Rejection
@@ -18,6 +19,10 @@ from monitor.snapshot.stages import StageCounts
 _ABSENT_SECONDS, _ABSENT_NATS = 10.0, 8.0  # An absence is this long, and this unlikely by chance.
 _STRAY_SECONDS = 600.0  # After so long an absence, the canary's earlier events were strays.
 _UNDECLARED_SHARE = 0.01  # The least that a contract without shares is taken to mean.
+# An idle run starts afresh beyond so many users. A stage without a canary is of no use, but history
+# narrows the intervals of the rollout to come.
+_MOST_IDLE_USERS, _MOST_HISTORY_USERS = 100_000, 1_000_000
+_REVIEW_EVENTS = 1 << 15
 
 
 class LateCanary(Exception):
@@ -26,6 +31,8 @@ class LateCanary(Exception):
 
 class _State(Struct):
     sightings: Sightings | None = None
+    unreviewed: int = 0  # Events.
+    assigned_at: float = -math.inf
 
 
 class Arrival:
@@ -38,6 +45,7 @@ class Arrival:
         interval = contract.prometheus.interval if contract.prometheus else 0.0
         self._absent_seconds = max(_ABSENT_SECONDS, 2.5 * interval)
         self._started_at = run.started_at or -math.inf
+        self._is_hashed = contract.assignment.splitter(contract.name) is not None
         if waits:
             started = run.started_at is not None and not run.began_by_itself
             self._state.sightings = Sightings(0, started or bool(contract.rollout.schedule))
@@ -49,6 +57,46 @@ class Arrival:
     @property
     def is_waiting(self) -> bool:
         return self.sightings is not None and not self.sightings.are_enough
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it waits for a canary that nothing has announced, which may take for ever."""
+        return self.is_waiting and not (self.sightings and self.sightings.announced)
+
+    @property
+    def assigned_at(self) -> float:
+        return self._state.assigned_at
+
+    def note_assigned(self, visits: Visits) -> None:
+        """An idle service serves the users whom the hash gives to the canary. A mute one does not.
+
+        At share 0, or before any event, none of them can be missed.
+        """
+        if not self._is_hashed:
+            return
+        timed = np.flatnonzero(np.isfinite(visits.voted))
+        present = (visits.arm.take(timed) > CONTROL) | (visits.share.take(timed) == 0)
+        present[:1] |= self.assigned_at == -math.inf
+        self._state.assigned_at = float(visits.voted[timed[present]].max(initial=self.assigned_at))
+
+    def between_reviews(self, events: Events) -> Iterator[Events]:
+        """These events, cut at places that do not depend on the size of batches."""
+        state, start = self._state, 0
+        sound = np.flatnonzero(events.rejection == Rejection.NONE)
+        total = state.unreviewed + len(sound)
+        for last in sound[_REVIEW_EVENTS - state.unreviewed - 1 :: _REVIEW_EVENTS].tolist():
+            state.unreviewed = _REVIEW_EVENTS
+            yield events[start : last + 1]
+            start = last + 1
+        state.unreviewed = total % _REVIEW_EVENTS
+        yield events[start:] if start else events
+
+    def must_forget(self, users: int, stages: Iterable[StageCounts]) -> bool:
+        """Whether a review is due, and finds that an idle run has kept too many users."""
+        if self._state.unreviewed < _REVIEW_EVENTS or not self.is_idle:
+            return False
+        in_stages = sum(sum(stage.users) for stage in stages)
+        return in_stages > _MOST_IDLE_USERS or users > _MOST_HISTORY_USERS
 
     def next_sighting(self, events: Events, shares: Shares) -> int | None:
         """The first of these events that the canary may have served in the rollout."""
@@ -102,6 +150,9 @@ class Arrival:
                         count *= absence < _STRAY_SECONDS
                         found = math.nextafter(time, -math.inf), count
             count, last = count + 1, time
+        is_idle = not (announced or Sightings(count, announced).are_enough)
+        if is_idle and whole.distinct_users > _MOST_IDLE_USERS and math.isfinite(whole.end):
+            return whole.end, 0
         return found
 
     def without_absence(self, events: Events, shares: Shares) -> Events:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.aggregate.storage.table import StateStore
-from monitor.arrays import Floats
+from monitor.arrays import NO_ARM, Codes, Floats
 from monitor.snapshot.clock import Clock
 from monitor.snapshot.shard import Ballot
 from monitor.snapshot.snapshot import Snapshot
@@ -19,8 +19,10 @@ _TOLERANCE_STEPS = 6  # In a sparse log, the tolerance is so many of the usual s
 # A log shipper sends one host's lines together. So a jump in time is believed only after more
 # votes than so many seconds of the log usually hold.
 _CHUNK_SECONDS, _MOST_VOTES = 15.0, 256
-_DAY = 86_400.0
+_HALF_HOUR, _DAY = 1800.0, 86_400.0
 _POLLED = 3 * _BLOCK  # Events, of all shards together, that vote on the log's start and on its end.
+_MOST_JUMPS = 32
+_FALLS_IN_A_ROW = 8  # By chance, a twentieth of the clocks cause so many once in 10^10 times.
 
 
 class _State(Struct):
@@ -34,6 +36,45 @@ class _State(Struct):
     ahead: int = 0  # About how many events were outvoted, and dated later than the majority.
     firsts: list[float] = []
     lasts: list[float] = []
+    jumps: list[tuple[float, float]] = []  # The latest moves of the majority's time: from, and to.
+
+
+class _ArmsState(Struct):
+    time: float = -math.inf  # Of the last event.
+    arm: int = NO_ARM
+    falls: dict[int, int] = {}  # By arm: how often in a row the time fell as the log turned to it.
+    apart: float = 0.0
+
+
+class ArmClocks:
+    """Finds an arm whose events are dated well before the others'. Batch size changes nothing.
+
+    Its clocks are slow, the others' are fast, or its log is delayed: the log cannot tell which.
+    """
+
+    def __init__(self, store: StateStore) -> None:
+        self._state = store.state("clocks/arms", _ArmsState)
+
+    @property
+    def apart(self) -> float:
+        """The most seconds by which an arm has been behind. 0 if none has."""
+        return self._state.apart
+
+    def compare(self, times: Floats, served: Codes) -> None:
+        state = self._state
+        time, arm, state.time, state.arm = state.time, state.arm, float(times[-1]), int(served[-1])
+        drops = times[:-1] - times[1:]
+        if not state.falls and drops.max(initial=time - times[0]) <= _TOLERANCE_SECONDS:
+            return
+        drops, turns = np.append(time - times[0], drops), served != np.append(arm, served[:-1])
+        for each in np.unique(served[turns & (served != NO_ARM)]).tolist():
+            own = drops[turns & (served == each)]
+            count = np.arange(1, len(own) + 1)
+            broken = np.where(own > _TOLERANCE_SECONDS, -state.falls.pop(each, 0), count)
+            in_a_row = count - np.maximum.accumulate(broken)
+            state.apart = float(own[in_a_row >= _FALLS_IN_A_ROW].max(initial=state.apart))
+            if in_a_row[-1]:
+                state.falls[each] = int(in_a_row[-1])
 
 
 class MajorityClock:
@@ -42,16 +83,19 @@ class MajorityClock:
     def __init__(self, store: StateStore) -> None:
         self.state = store.state("clocks", _State)
         self.is_of_a_shard = False  # Its votes are then few and far apart.
+        self.arms = ArmClocks(store)
 
     @property
     def ballot(self) -> Ballot:
         return Ballot(tuple(self.state.firsts), tuple(self.state.lasts), self.state.peak)
 
-    def vote(self, times: Floats) -> Floats:
+    def vote(self, times: Floats, served: Codes | None = None) -> Floats:
         """Each event's own time if the majority agrees with it, and else the majority's."""
         state = self.state
         at = np.flatnonzero(np.abs(times - np.rint(times / _DAY) * _DAY) > 0)  # A date is no clock.
         own, waiting = times.take(at), len(state.unvoted)
+        if served is not None and len(own):
+            self.arms.compare(own, served if len(own) == len(times) else served.take(at))
         state.firsts += own[: _POLLED - len(state.firsts)].tolist()
         before = state.lasts
         state.lasts = (state.lasts + own[-_POLLED:].tolist())[-_POLLED:]
@@ -104,6 +148,8 @@ class MajorityClock:
         elif self._wins(vote):
             if state.support > 1 and vote > state.peak:  # The log had paused: no clock was wrong.
                 state.ahead -= (state.lead + 1) * _BLOCK
+            if math.isfinite(step) and (state.steps or step > _HALF_HOUR):
+                state.jumps = [*state.jumps[1 - _MOST_JUMPS :], (state.now, vote)]
             state.support, state.lead = 1, 0
         else:
             return self._standing()

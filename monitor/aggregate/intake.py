@@ -110,7 +110,7 @@ class Intake:
         self._bound_shares(shares, rejection)
         voted = events.time
         if clock:
-            voted = clock.vote(np.where(rejection == Rejection.NONE, events.time, np.nan))
+            voted = clock.vote(np.where(rejection == Rejection.NONE, events.time, np.nan), named)
             if (log_time := self._log_time.of(voted)) is not None:
                 settled = self._settled_by(log_time, own, events.time)
         self._keep_history_clean(events, shares, rejection, voted == events.time)

@@ -4,6 +4,7 @@ from monitor.arrays import ARMS
 from monitor.contract import Contract, Run
 from monitor.decide import proof, quality
 from monitor.decide.claims import judge_claim
+from monitor.decide.clocks import excuse_by_clocks
 from monitor.decide.context import Context
 from monitor.decide.covariates import note_unused
 from monitor.decide.describe import caveats, describe_metric, describe_sources, describe_stage
@@ -42,6 +43,9 @@ def evaluate(
     if not explained:
         armless = any(list(quality.check_armless(e)) for e in all_estimates if e.metric.decides)
         alarms += check_losses(context, armless=armless)
+    alarms = excuse_by_clocks(context, alarms)
+    if absent and absent.code == "silent_canary":
+        alarms = [(absent, contract.health.silent_canary == "stop")]
     stops = [reason for finding in findings.values() for reason in finding.stops]
     stops += [reason for reason, stopping in alarms if stopping]
     health = [reason for reason, stopping in alarms if not stopping]

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from monitor.arrays import CANARY
 from monitor.contract.values import Duration
+from monitor.decide.clocks import spent_seconds, watched_seconds
 from monitor.decide.context import Context
 from monitor.decide.quality import fields_seen
 from monitor.decide.report import Reason
 from monitor.decide.split import STARTUP_SILENCES
-from monitor.decide.words import number
+from monitor.decide.words import number, percent
 
 _REJECTED_FOR = {
     "no_user": "events.user and events.arm",
@@ -18,6 +21,7 @@ _REJECTED_FOR = {
     "other_arm": "events.control and events.canary",
     "outside_rollout": "that the router serves this run's share, and that the clocks are right",
 }
+_MISSING_NATS = 30.0  # An idle run may look for months, so chance must never give as many.
 _IDLE = Reason(
     code="idle", message="Only the control is serving. The rollout begins when a canary appears."
 )
@@ -37,7 +41,7 @@ def check_progress(context: Context) -> Iterator[Reason]:
                 message=f"The canary has had {users:,.0f} {unit} in this stage, and must have"
                 f" at least {rollout.min_users:,}.",
             )
-        lasted = stage.end - stage.clock.start
+        lasted = watched_seconds(context, stage.clock.start, stage.end)
         if math.isfinite(lasted) and lasted < rollout.min_duration:
             yield Reason(
                 code="min_duration",
@@ -58,9 +62,10 @@ def check_arrival(context: Context) -> Reason | None:
     others = log.rejected.get("other_arm")
     splitting = context.live.compared if context.live else others and log.history_events
     if not (log.sightings and splitting) or log.sightings.are_enough:
-        return None
+        unused = log.sightings and not (log.sightings.announced or log.sightings.are_enough)
+        return _IDLE if unused and context.judged and not context.live else None
     allowed = Duration(STARTUP_SILENCES * health.silence_tolerance)
-    if log.sightings.announced and (context.time is None or context.elapsed >= allowed):
+    if log.sightings.announced and (context.time is None or spent_seconds(context) >= allowed):
         return None
     if others:
         message = (
@@ -69,8 +74,25 @@ def check_arrival(context: Context) -> Reason | None:
     elif log.sightings.announced:
         message = f"The canary has not appeared yet. It has {allowed} to start."
     else:
-        return _IDLE
+        return _missing_users(context, allowed) or _IDLE
     return Reason(code="no_canary", message=message)
+
+
+def _missing_users(context: Context, allowed: Duration) -> Reason | None:
+    """Under a hashing scheme, a canary that never logs takes its users out of the log."""
+    stage, since = context.live, context.snapshot.log.assigned_at
+    if stage is None or not math.isfinite(since):
+        return None
+    users = int(np.count_nonzero(stage.control_seen > since))
+    if users * -math.log1p(-stage.fraction) < _MISSING_NATS:
+        return None
+    missing = watched_seconds(context, since, stage.end)
+    return Reason(
+        code="silent_canary" if missing >= allowed else "no_canary",
+        message=f"For {Duration(round(missing))}, the log has had none of the"
+        f" {percent(stage.share)} of users who are assigned to the canary, while at least"
+        f" {users:,} others came. Check that the canary is up and logging.",
+    )
 
 
 def not_compared(context: Context) -> Reason:
@@ -83,9 +105,10 @@ def not_compared(context: Context) -> Reason:
 
 def check_budgets(context: Context) -> Reason | None:
     rollout, cost = context.contract.rollout, context.snapshot.log.cost
+    spent = spent_seconds(context)
     for key, budget, used, spelled in (
         ("max_users", rollout.max_users, context.users, f"{context.users:,} users"),
-        ("max_duration", rollout.max_duration, context.elapsed, Duration(context.elapsed)),
+        ("max_duration", rollout.max_duration, spent, Duration(spent)),
         ("max_cost", rollout.max_cost, cost, f"a cost of {number(cost)}"),
     ):
         if budget is not None and used >= budget:

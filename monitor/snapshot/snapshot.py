@@ -77,6 +77,10 @@ class LogCounts(Struct, frozen=True):
     sightings: Sightings | None = None  # None: the run does not wait for its canary.
     dated_ahead: int = 0  # Events whose clocks were ahead of the majority's.
     in_other_arms: int = 0  # In a pair: the events of the other canaries.
+    arms_apart: float = 0.0  # The seconds by which one arm's events were dated before the others'.
+    jumps: tuple[tuple[float, float], ...] = ()  # Of the log's time: from, and to.
+    # Under a hashing scheme, until a canary appears: when the log last had a user of the canary's.
+    assigned_at: float = -math.inf
 
     def __add__(self, other: "LogCounts") -> "LogCounts":
         ours, theirs = self.sightings, other.sightings
@@ -93,6 +97,9 @@ class LogCounts(Struct, frozen=True):
             and theirs
             and Sightings(ours.events + theirs.events, ours.announced or theirs.announced),
             self.dated_ahead + other.dated_ahead,
+            arms_apart=max(self.arms_apart, other.arms_apart),
+            jumps=self.jumps + other.jumps,
+            assigned_at=max(self.assigned_at, other.assigned_at),
         )
 
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from monitor.aggregate import arrival
 from monitor.aggregate.arrival import LateCanary
 from monitor.engine import Engine
 from monitor.events.batch import Events
@@ -80,6 +81,15 @@ def test_an_idle_service_is_idle_in_spite_of_stray_requests():
         ours, theirs = both.look(only(events, part))
         assert codes(ours.reasons) == codes(theirs.reasons) == ["idle"]
         assert (ours.events, ours.rejected) == (theirs.events, theirs.rejected)
+
+
+def test_idle_shards_forget_their_users(monkeypatch):
+    monkeypatch.setattr(arrival, "_MOST_IDLE_USERS", 1000)
+    both, events = Both(contract(), 2), control_alone(6000, 600)
+    for first in range(0, 6000, 600):
+        ours, _ = both.look(only(events, slice(first, first + 600)))
+        assert (ours.verdict, ours.users.control <= 1000) == ("continue", True)
+    assert both.look(log(3000, factor=3.0, first=10**5, start=601))[0].verdict == "stop"
 
 
 @pytest.mark.parametrize(

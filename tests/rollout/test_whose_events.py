@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from monitor.aggregate import arrival
+from monitor.assignment import bucket
 from monitor.contract import Contract, Run
 from monitor.engine import Engine
 
@@ -153,6 +155,83 @@ def test_a_start_settles_for_both_arms_together_whatever_their_clocks(seconds, a
 def test_a_broken_split_is_still_found_when_clocks_differ():
     events = skewed(traffic(0, 200, 0.25), 5, ["canary"], part=1)
     assert outcome(watch(HALF, events, run=Run("v2", START))) == ("stop", "sample_ratio")
+
+
+def verdicts(text, events, run=None, size=1000):
+    engine = Engine(Contract.parse(text), run, merged=True)
+    events = engine.read(events)
+    for at in range(0, len(events), size):
+        engine.add(events[at : at + size])
+        yield outcome(engine.look())
+
+
+@pytest.mark.parametrize("run", [None, Run("v2", START)])
+@pytest.mark.parametrize(
+    ("share", "arm", "seconds"),
+    [(0.1, "canary", -420), (0.1, "control", -420), (0.5, "canary", -200), (0.5, "canary", 420)],
+)
+def test_a_whole_arms_clock_neither_stops_nor_hurries_a_good_canary(share, arm, seconds, run):
+    events = skewed(traffic(0, 560, share, rate=10, named=share), seconds, [arm], part=1)
+    found = verdicts(ERRORS + f"rollout.shares = [{share}]", events, run, 800)
+    assert {verdict for verdict, _ in found} == {"continue"}
+
+
+def test_a_canary_with_a_slow_clock_is_held_and_still_stopped_if_it_fails_or_dies():
+    def slow(seconds, harm=0.01):
+        return skewed(traffic(0, seconds, 0.25, harm=harm), -420, ["canary"], part=1)
+
+    text, run = ERRORS + "rollout.shares = [0.25]", Run("v2", START)
+    assert outcome(watch(text, slow(400), run=run)) == ("continue", "clock")
+    assert outcome(watch(text, slow(500, 0.5), run=run)) == ("stop", "breach")
+    assert outcome(watch(text, slow(500), traffic(500, 550, 0), run=run))[1] == "silent_canary"
+
+
+@pytest.mark.parametrize("jump", [3600, 1800, -3600])
+def test_a_change_of_clocks_is_no_part_of_a_stage(jump):
+    text = HALF + f'rollout.max_duration = "{45 if abs(jump) == 3600 else 100}m"'
+    before, after = traffic(0, 200, rate=10), traffic(200 + jump, 200, rate=10)
+    assert outcome(watch(text, before, after)) == ("continue", "min_duration")
+    if jump > 0:  # After a jump back, the stage's end stands still until time has caught up.
+        assert watch(text, before, after, traffic(400 + jump, 500, rate=10)).verdict == "promote"
+
+
+def test_a_log_that_comes_in_bursts_still_gets_through_its_stage():
+    assert watch(HALF, *(traffic(at, 5, rate=200) for at in range(0, 1500, 300))).verdict == (
+        "promote"
+    )
+
+
+def test_a_canary_that_never_logs_shows_by_its_missing_users():
+    def control_only(begin, seconds, mute):
+        events = traffic(begin, seconds, 0, rate=5)
+        kept = [not (mute and bucket("shop", str(user)) < 0.5) for user in events["user_id"]]
+        return {name: column[kept] for name, column in events.items()}
+
+    text, idle = HALF + 'assignment.scheme = "sha256"', control_only(0, 900, False)
+    assert outcome(watch(text, idle)) == ("continue", "idle")
+    assert outcome(watch(text, idle, control_only(900, 300, True))) == ("continue", "no_canary")
+    assert outcome(watch(text, idle, control_only(900, 400, True))) == ("stop", "silent_canary")
+    assert outcome(watch(text, control_only(0, 400, True))) == ("stop", "silent_canary")
+    late = traffic(1200, 20, 1.0)
+    assert watch(text, idle, control_only(900, 300, True), late).stages[0].started_at > START + 1190
+
+
+@pytest.mark.parametrize("named", [None, 0.0])
+def test_an_idle_run_stops_growing_whatever_its_batches(named, monkeypatch):
+    for name in ("_MOST_IDLE_USERS" if named is None else "_MOST_HISTORY_USERS", "_REVIEW_EVENTS"):
+        monkeypatch.setattr(arrival, name, 1024)
+    events, reports = traffic(0, 1000, 0, named=named, users=10**12), []
+    for size in (777, 20_000):
+        engine = Engine(Contract.parse(HALF), merged=True)
+        for at in range(0, 20_000, size):
+            engine.ingest({name: column[at : at + size] for name, column in events.items()})
+            engine.changes()
+        assert len(engine._aggregator._cohort.users) <= 2048
+        reports.append(engine.look())
+    assert reports[0].to_dict() == reports[1].to_dict()
+    assert outcome(reports[0]) == ("continue", "idle")
+    engine.ingest(traffic(1000, 300, harm=0.2, named=0.5))
+    assert outcome(engine.look()) == ("stop", "breach")
 
 
 def test_events_dated_next_year_do_not_keep_a_stage_alive():
