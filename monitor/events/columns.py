@@ -15,6 +15,7 @@ Column = Any  # A pyarrow.Array of a scalar type; pyarrow has no stubs.
 T = TypeVar("T")
 
 _ARROW = (pa.Array, pa.ChunkedArray)
+_TRUTH = (bool, np.bool_)
 _USUAL = (list, np.ndarray, *_ARROW)
 
 
@@ -126,17 +127,20 @@ def _ascii(raw: NDArray[Any]) -> Column | None:
 
 
 def _as_text(values: Any) -> Column:
-    return pa.array([_spell(value) for value in values], pa.string())
+    spelled = [value if type(value) is str else _spell(value) for value in values]
+    try:
+        return pa.array(spelled, pa.string())
+    except UnicodeError:
+        escaped = [each and each.encode(errors="backslashreplace") for each in spelled]
+        return pa.array(escaped, pa.string())
 
 
-def _spell(value: object) -> bytes | None:
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return None
-    if isinstance(value, bool | np.bool_):
-        value = str(value).lower()
-    elif isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).encode(errors="backslashreplace")
+def _spell(value: object) -> str | None:
+    if isinstance(value, float):
+        return None if value != value else str(int(value) if value.is_integer() else value)
+    if isinstance(value, _TRUTH):
+        return "true" if value else "false"
+    return None if value is None else str(value)
 
 
 def _length(name: object, column: Any) -> int:

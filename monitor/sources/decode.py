@@ -179,51 +179,52 @@ class Decoder:
 
     def _with_contents(self, outer: Decoded, contents: dict[int, Contents]) -> Decoded:
         """With the row of each envelope replaced by those of its events."""
-        columns: dict[str, list[Any]] = {name: [] for name in self.fields}
-        faults: dict[int, str] = {}
-        keys, done, added = set(outer.keys), 0, 0
-        for row in sorted({*contents, *outer.faults}):
-            if row in outer.faults:
-                lost = range(row + added, row + added + len(contents.get(row, [None])))
-                faults |= dict.fromkeys(lost, outer.faults[row])
-            if row not in contents:
-                continue
-            inner = self._inside(contents[row])
-            for name, column in columns.items():
-                column += outer.columns[name][done:row]
-                column += inner.columns[name]
-            faults |= {row + added + at: fault for at, fault in inner.faults.items()}
-            keys |= inner.keys
-            done, added = row + 1, added + len(contents[row]) - 1
-        for name, column in columns.items():
-            column += outer.columns[name][done:]
-        sizes = {row: len(events) for row, events in contents.items()}
-        return Decoded(columns, faults, frozenset(keys), sizes)
+        contents = dict(sorted(contents.items()))
+        flat, in_json = _events_of(contents, dict), _events_of(contents, bytes)
+        rows, odd = self._rows(in_json)  # Of all envelopes at once, since each may hold only a few.
+        inner_faults = self._mend(inner := self._columns(rows), in_json, odd)
 
-    def _inside(self, events: Sequence[Any]) -> Decoded:
-        if isinstance(events[0], dict):
-            columns = {name: [event.get(name) for event in events] for name in self.fields}
-            return Decoded(columns, {}, frozenset(events[0]))
-        rows, odd = self._rows(events)
-        columns = self._columns(rows)
-        return Decoded(columns, self._mend(columns, events, odd), _keys(events[:1]))
+        # Each new row's place among the outer rows, then the events in JSON, then the flat ones.
+        places: list[int] = []
+        faults: dict[int, str] = {}
+        done = 0
+        nexts = {bytes: outer.size, dict: outer.size + len(in_json)}
+        for row in sorted({*contents, *outer.faults}):
+            places += range(done, row)
+            first, size, done = row, 1, row + 1
+            if events := contents.get(row):
+                first, size = nexts[kind := type(events[0])], len(events)
+                nexts[kind] += size
+            if row in outer.faults:
+                faults |= dict.fromkeys(range(len(places), len(places) + size), outer.faults[row])
+            places += range(first, first + size)
+        places += range(done, outer.size)
+        if broken := {outer.size + at: fault for at, fault in inner_faults.items()}:
+            faults |= {row: broken[at] for row, at in enumerate(places) if at in broken}
+
+        columns = {name: inner[name] + [event.get(name) for event in flat] for name in self.fields}
+        if len(contents) < outer.size or (flat and in_json):
+            for name, column in outer.columns.items():
+                column = column + columns[name]
+                columns[name] = [column[at] for at in places]
+        firsts = [events[0] for events in contents.values()]
+        keys = _keys([each for each in firsts if isinstance(each, bytes)][:_SAMPLES])
+        keys = keys.union(outer.keys, *(each for each in firsts if isinstance(each, dict)))
+        return Decoded(columns, faults, keys, {row: len(each) for row, each in contents.items()})
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], list[int]]:
         """A struct for each message, and the rows left blank since they did not fit one."""
-        if not self._escaped and max(map(len, messages), default=0) <= MAX_MESSAGE_BYTES:
+        if self._escaped or sum(map(len, messages)) > MAX_MESSAGE_BYTES:
+            most = -1 if self._escaped else MAX_MESSAGE_BYTES
+            messages = [each if len(each) <= most else b"" for each in messages]
+        rows: list[Any] = []
+        odd, rest = [], map(self._decode, messages)
+        while len(rows) < len(messages):
             try:
-                return list(map(self._decode, messages)), []
+                rows.extend(rest)  # It keeps those before an error.
             except _UNDECODABLE:
-                pass
-        rows, odd = [self._shape.blank] * len(messages), []
-        for row, message in enumerate(messages):
-            if self._escaped or len(message) > MAX_MESSAGE_BYTES:
-                odd.append(row)
-                continue
-            try:
-                rows[row] = self._decode(message)
-            except _UNDECODABLE:
-                odd.append(row)
+                odd.append(len(rows))
+                rows.append(self._shape.blank)
         return rows, odd
 
 
@@ -265,8 +266,10 @@ class _Shape:
             objects = [row if type(row) is kind else shape._within(row) for row in own[outer]]
             for rest, nested in shape.columns(objects).items():
                 name = f"{outer}.{rest}"
-                pairs = zip(columns[name], nested, strict=True)
-                columns[name] = [inside if flat is None else flat for flat, inside in pairs]
+                if columns[name].count(None) < len(rows):
+                    pairs = zip(columns[name], nested, strict=True)
+                    nested = [inside if flat is None else flat for flat, inside in pairs]
+                columns[name] = nested
         return columns
 
     def _within(self, value: object) -> Any:
@@ -278,6 +281,10 @@ class _Shape:
         except _UNDECODABLE:
             found = opened(value)
             return self.type(*(reach(found, key) for key in self._keys))
+
+
+def _events_of(contents: dict[int, Contents], kind: type) -> list[Any]:
+    return reduce(iadd, (events for events in contents.values() if type(events[0]) is kind), [])
 
 
 def _keys(messages: Iterable[bytes]) -> frozenset[str]:
@@ -301,7 +308,8 @@ def _decode_leniently(message: bytes) -> dict[str, Any] | str:
     if len(message) > MAX_MESSAGE_BYTES:
         return "too_large"
     try:
-        found = json.loads(message)
+        if b"{" in message and isinstance(found := json.loads(message), dict):
+            return found
     except _UNDECODABLE:
-        return "not_json" if message.strip() else "empty"
-    return found if isinstance(found, dict) else "not_json"
+        pass
+    return "not_json" if message.strip() else "empty"

@@ -8,9 +8,9 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,14 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
+from numpy.typing import NDArray
 
-from monitor.sources.kafka.batches import AT_ONCE, Batch, messages_of, offsets_of
 from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.kafka.tokens import Tokens
 from monitor.sources.source import Messages
 
+_AT_ONCE = 1000  # So many of the client's messages stay in the processor's cache.
 CONSUMER = {
     "group.id": CLIENT_ID,  # The library insists on one. It is never joined or committed to.
     "enable.auto.commit": False,
@@ -123,13 +124,13 @@ class Confluent:
         self, paused: Collection[int], most: int, wait_seconds: float
     ) -> tuple[Messages, dict[int, int]]:
         self._fetch_only(self._offsets.keys() - paused)
-        batches = defaultdict(list)
+        lanes: dict[int, _Lane] = defaultdict(_Lane)
         for fetched in self._consume(most, wait_seconds):
-            for part, own in groupby(_without_errors(fetched), Message.partition):
-                batches[part].append(_batch(list(own)))
+            for part, own in groupby(fetched, Message.partition):
+                lanes[part].add(list(own))
         for part in self._consumer.position(self._named(self._fetching)):
             self._offsets[part.partition] = max(self._offsets[part.partition], part.offset)
-        return messages_of(batches), dict(self._offsets)
+        return _messages(lanes), dict(self._offsets)
 
     def explain(self, error: Exception) -> str:
         if not isinstance(error, KafkaException):
@@ -151,9 +152,9 @@ class Confluent:
     def _consume(self, most: int, wait_seconds: float) -> Iterator[list[Message]]:
         """Only the first message is waited for: given time, the client would use all of it."""
         yield self._consumer.consume(1, wait_seconds)
-        for left in range(most - 1, 0, -AT_ONCE):
-            yield (fetched := self._consumer.consume(min(left, AT_ONCE), 0))
-            if len(fetched) < AT_ONCE:
+        for left in range(most - 1, 0, -_AT_ONCE):
+            yield (fetched := self._consumer.consume(min(left, _AT_ONCE), 0))
+            if len(fetched) < _AT_ONCE:
                 return
 
     def _fetch_only(self, partitions: set[int]) -> None:
@@ -175,18 +176,47 @@ class Confluent:
 
 
 def _without_errors(fetched: list[Message]) -> list[Message]:
-    errors = list(filter(None, map(Message.error, fetched)))
-    for error in errors:
+    for error in filter(None, map(Message.error, fetched)):
         if "log truncation" in error.str():  # Its code is that of any offset that is gone.
             raise Truncated(error.str())
         if error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is not needed.
             raise KafkaException(error)
-    return [message for message in fetched if not message.error()] if errors else fetched
+    return [message for message in fetched if not message.error()]
 
 
-def _batch(fetched: list[Message]) -> Batch:
-    return Batch(
-        list(map(Message.value, fetched)),
-        offsets_of(fetched, Message.offset),
-        np.fromiter(map(itemgetter(1), map(Message.timestamp, fetched)), np.int64, len(fetched)),
+@dataclass
+class _Lane:
+    """One partition's messages, got with as few calls for each as will do."""
+
+    values: list[Any] = field(default_factory=list)  # Bytes, or None.
+    offsets: list[NDArray[np.int64]] = field(default_factory=list)
+    written_ms: list[NDArray[np.int64]] = field(default_factory=list)
+
+    def add(self, fetched: list[Message]) -> None:
+        stamps = np.fromiter([each.timestamp()[1] for each in fetched], np.int64, len(fetched))
+        # librdkafka gives an error no time.
+        if stamps.min() < 0 and len(sound := _without_errors(fetched)) < len(fetched):
+            return self.add(sound) if sound else None
+        first, last = fetched[0].offset(), fetched[-1].offset()
+        if last - first == len(fetched) - 1:  # Offsets only rise, so none is missing.
+            self.offsets.append(np.arange(first, last + 1))
+        else:
+            self.offsets.append(np.fromiter(map(Message.offset, fetched), np.int64))
+        self.values += map(Message.value, fetched)
+        self.written_ms.append(stamps)
+        return None
+
+
+def _messages(lanes: Mapping[int, _Lane]) -> Messages:
+    if not (parts := sorted(part for part, lane in lanes.items() if lane.values)):
+        return Messages()
+    values: list[bytes] = []
+    for own in (lanes[part].values for part in parts):
+        values += own if all(own) else [value or b"" for value in own]
+    written_ms = np.concatenate([each for part in parts for each in lanes[part].written_ms])
+    return Messages(
+        values,
+        np.repeat(np.array(parts, np.int32), [len(lanes[part].values) for part in parts]),
+        np.concatenate([each for part in parts for each in lanes[part].offsets]),
+        np.where(written_ms < 0, np.nan, written_ms / 1000),
     )

@@ -4,6 +4,9 @@ import base64
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from monitor.errors import InputError
 from monitor.request import Unreachable, check_url, send
@@ -26,32 +29,45 @@ class FramedDecoder(Decoder):
         self._registry = registry
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
-        frames, as_json = defaultdict(list), list(messages)
+        frames = defaultdict(list)
         for row, message in enumerate(messages):
             if _FRAME_BYTES <= len(message) <= MAX_MESSAGE_BYTES and not message[0]:
-                frames[int.from_bytes(message[1:_FRAME_BYTES])].append(row)
-        schemas = {number: self._registry.find(number) for number in frames}
-        for number, rows in frames.items():
-            is_json = schemas[number].usable and not schemas[number].format
+                frames[message[1:_FRAME_BYTES]].append(row)
+        found = [(self._registry.find(int.from_bytes(id)), rows) for id, rows in frames.items()]
+        as_json, binary = list(messages), 0
+        for schema, rows in found:
+            is_json = schema.usable and not schema.format
+            binary += 0 if is_json else len(rows)
             for row in rows:
                 as_json[row] = messages[row][_FRAME_BYTES:] if is_json else b"{}"
+        if binary < len(messages):
+            decoded = super().decode(as_json)
+        else:
+            decoded = Decoded({field: [None] * binary for field in self.fields}, {}, frozenset())
 
-        decoded = super().decode(as_json)
         columns, keys = [decoded.columns[field] for field in self.fields], set(decoded.keys)
-        places = decoded.owners.searchsorted(range(len(messages))).tolist()  # Past any envelopes.
-        for number, rows in frames.items():
-            if not schemas[number].usable:
-                decoded.faults.update({places[row]: "bad_schema" for row in rows})
-            elif schema := schemas[number].format:
-                keys.update(schema.keys)
-                read = schema.reader(self.fields)
-                for row in rows:
-                    if (values := read(messages[row][_FRAME_BYTES:])) is None:
-                        decoded.faults[places[row]] = "undecodable"
-                        continue
-                    for column, value in zip(columns, values, strict=True):
-                        column[places[row]] = value
+        places = decoded.owners.searchsorted(np.arange(len(messages)))  # Past any envelopes.
+        for schema, rows in found:
+            unread = np.ones(len(own := places[rows]), np.bool_)
+            if schema.format:
+                keys.update(schema.format.keys)
+                payloads = [messages[row][_FRAME_BYTES:] for row in rows]
+                for part in schema.format.read(payloads, self.fields):
+                    unread[part.places] = False
+                    _fill(columns, own[part.places].tolist(), part.columns)
+            if schema.format or not schema.usable:
+                fault = "undecodable" if schema.usable else "bad_schema"
+                decoded.faults.update(dict.fromkeys(own[unread].tolist(), fault))
         return Decoded(decoded.columns, decoded.faults, frozenset(keys), decoded.envelopes)
+
+
+def _fill(columns: list[list[Any]], rows: list[int], parts: list[list[Any]]) -> None:
+    for column, values in zip(columns, parts, strict=True):
+        if len(rows) == len(column):
+            column[:] = values
+        else:
+            for row, value in zip(rows, values, strict=True):
+                column[row] = value
 
 
 def framed_decoder(url: str, environment: Mapping[str, str]) -> Callable[[Iterable[str]], Decoder]:

@@ -1,7 +1,8 @@
 """Protobuf payloads, read by Google's library."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import json_format, message_factory
@@ -10,11 +11,13 @@ from google.protobuf.message import DecodeError
 
 from monitor.sources.nested import reach
 from monitor.sources.schemas.descriptors import describe
+from monitor.sources.schemas.registry import Part
 
 Getter = Callable[[Any], object]
 
 _TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
 _MAX_DEPTH = 32
+_UNFIT = (DecodeError, IndexError, ValueError, json_format.Error)
 
 
 class Protobuf:
@@ -25,25 +28,35 @@ class Protobuf:
         self._types = [file.message_types_by_name[kind.name] for kind in in_order]
         self.keys = [field.name for kind in self._types for field in kind.fields]
 
-    def reader(self, fields: Sequence[str]) -> Callable[[bytes], Sequence[object] | None]:
-        kinds: dict[tuple[int, ...], tuple[Any, list[Getter]]] = {}
-
-        def read(payload: bytes) -> Sequence[object] | None:
+    def read(self, payloads: Sequence[bytes], fields: Sequence[str]) -> Iterator[Part]:
+        kinds: dict[tuple[int, ...], tuple[Any, list[int], list[Any]]] = {}
+        for place, payload in enumerate(payloads):
             try:
                 path, body = _message_path(payload)
                 if path not in kinds:
-                    kind = self._types[path[0]]
-                    for place in path[1:]:
-                        kind = kind.nested_types[place]
-                    getters = [_getter(kind, field) for field in fields]
-                    kinds[path] = message_factory.GetMessageClass(kind).FromString, getters
-                from_bytes, getters = kinds[path]
-                message = from_bytes(body)
-                return [getter(message) for getter in getters]
-            except (DecodeError, IndexError, ValueError, json_format.Error):
-                return None
+                    kinds[path] = self._class(path), [], []
+                kind, places, messages = kinds[path]
+                messages.append(kind.FromString(body))
+                places.append(place)
+            except _UNFIT:
+                pass
+        for kind, places, messages in kinds.values():
+            yield from _parts(places, messages, [_getter(kind.DESCRIPTOR, each) for each in fields])
 
-        return read
+    def _class(self, path: tuple[int, ...]) -> Any:
+        kind = self._types[path[0]]
+        for place in path[1:]:
+            kind = kind.nested_types[place]
+        return message_factory.GetMessageClass(kind)
+
+
+def _parts(places: list[int], messages: list[Any], getters: list[Getter]) -> Iterator[Part]:
+    """All in one, unless a message has a value that cannot be read, as NaN in a Struct."""
+    try:
+        yield Part(places, [list(map(getter, messages)) for getter in getters])
+    except _UNFIT:
+        for place, message in zip(places, messages, strict=True) if len(places) > 1 else ():
+            yield from _parts([place], [message], getters)
 
 
 def parse(text: str, referenced: dict[str, str]) -> Protobuf:
@@ -96,7 +109,7 @@ def _getter(kind: Any, name: str) -> Getter:
     value = _value(field, rest)
     if field.has_presence:
         return lambda message: value(getattr(message, key)) if message.HasField(key) else None
-    return lambda message: value(getattr(message, key))
+    return attrgetter(key) if value is _same else lambda message: value(getattr(message, key))
 
 
 def _value(field: Any, rest: str) -> Getter:
@@ -114,4 +127,8 @@ def _value(field: Any, rest: str) -> Getter:
     if field.enum_type:
         names = {each.number: each.name for each in reversed(field.enum_type.values)}
         return lambda number: names.get(number) or str(number)
-    return bytes.hex if field.type == field.TYPE_BYTES else lambda value: value
+    return bytes.hex if field.type == field.TYPE_BYTES else _same
+
+
+def _same(value: object) -> object:
+    return value

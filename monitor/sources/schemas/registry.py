@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 import msgspec
@@ -29,6 +29,13 @@ class BadSchema(Exception):
     """The registry has answered, and there is no usable schema."""
 
 
+class Part(NamedTuple):
+    """Some payloads by their places, in order, and a column of their values for each field."""
+
+    places: list[int]
+    columns: list[list[Any]]
+
+
 class Format(Protocol):
     """Reads what one schema has written."""
 
@@ -36,8 +43,8 @@ class Format(Protocol):
     def keys(self) -> Sequence[str]:
         """Its fields, to show to whoever misspelt one."""
 
-    def reader(self, fields: Sequence[str]) -> Callable[[bytes], Sequence[object] | None]:
-        """From a payload to the fields' values, or to None if it does not fit the schema."""
+    def read(self, payloads: Sequence[bytes], fields: Sequence[str]) -> Iterator[Part]:
+        """A payload that does not fit the schema is in no part."""
 
 
 class Reference(msgspec.Struct):
