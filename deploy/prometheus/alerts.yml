@@ -72,6 +72,19 @@ groups:
           summary: "{{ $labels.experiment }}: users are on an unproven canary, and no run watches it."
           runbook: docs/alerts.md#canaryunwatched
 
+      # Only a new state has a run without a name, and that run's stop would have been final.
+      - alert: CanaryStopForgotten
+        expr: |
+          max by (namespace, job, experiment) (canary_run_info{run=""})
+            and on (namespace, job, experiment) max_over_time(canary_verdict{verdict="stop"}[24h]) == 1
+            and on (namespace, job, experiment) canary_published_share_ratio > 0
+            unless on (namespace, job, experiment) (canary_verdict{verdict="stop"} == 1 or canary_shadow == 1)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.experiment }}: the state was lost, and a stopped canary has its share again."
+          runbook: docs/alerts.md#canarystopforgotten
+
       - alert: CanaryHeldBySplit
         expr: |
           max by (namespace, job, experiment, code) (
@@ -119,6 +132,14 @@ groups:
         annotations:
           summary: "{{ $labels.experiment }}: over 1% of events cannot be read."
           runbook: docs/alerts.md#canaryrejectedevents
+
+      - alert: CanaryRefusedBatches
+        expr: sum by (namespace, job, status) (increase(canary_refused_batches_total[3m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The receiver keeps refusing events with status {{ $labels.status }}."
+          runbook: docs/alerts.md#canaryrefusedbatches
 
       # Every hold but ordinary waiting and those with alerts of their own, so that none is silent.
       - alert: CanaryHeld

@@ -54,13 +54,14 @@ def receive_sample(listen: str, seconds: float) -> list[bytes]:
     from monitor.service.web.access import read_access
     from monitor.service.web.receiver import Receiver, senders
     from monitor.service.web.server import listen_on, receiver_only, serving
+    from monitor.sources.bodies import REFUSED
 
     messages: list[bytes] = []
     begun, enough, size = threading.Event(), threading.Event(), 0
 
     def keep(message: bytes) -> None:
         nonlocal size
-        if not enough.is_set():
+        if not (enough.is_set() or message.startswith(REFUSED)):
             messages.append(message)
             begun.set()
         if (size := size + len(message)) > MOST_BYTES:

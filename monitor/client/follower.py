@@ -46,6 +46,10 @@ class Follower:
                 "The monitor is still unreachable, so the canary's share is 0 until it is back"
             )
 
+    @property
+    def _last(self) -> Published | None:
+        return self._published if self.answered else None
+
     def _is_streaming(self) -> bool:
         return time.monotonic() < self._streaming_until
 
@@ -63,7 +67,7 @@ class Follower:
         heard_at = self._heard_at
         try:
             with background.request():
-                published = fetch(self._url)
+                published = fetch(self._url, self._last)
         except Exception as error:
             if not self._failing:
                 share = self.split.canary.share
@@ -83,7 +87,7 @@ class Follower:
             if self.closed:
                 return
             try:
-                answers = stream(self._url)
+                answers = stream(self._url, self._last)
                 with background.request():
                     first = list(islice(answers, 1))
                 for published in chain(first, answers):

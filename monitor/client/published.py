@@ -9,6 +9,8 @@ from monitor.assignment.sha256 import cutoff
 from monitor.request import opened, send
 
 EVENT_STREAM = "text/event-stream"
+# A header by which a monitor learns that its share is followed, and of a stop that it has lost.
+LAST_SHARE = "Canary-Last-Share"
 REPEAT_SECONDS = 20  # A stream repeats the share at least this often.
 _TIMEOUT_SECONDS = 5
 _MAX_BYTES = 1 << 16
@@ -84,21 +86,25 @@ class Split(msgspec.Struct, frozen=True):
         )
 
 
-def fetch(url: str) -> Published:
-    status, body = send("GET", url, None, {}, _TIMEOUT_SECONDS, _MAX_BYTES)
+def fetch(url: str, last: Published | None = None) -> Published:
+    status, body = send("GET", url, None, _telling(last), _TIMEOUT_SECONDS, _MAX_BYTES)
     if status != 200:
         raise ValueError(f"the answer has status {status}")
     return _read(body)
 
 
-def stream(url: str) -> Iterator[Published]:
+def stream(url: str, last: Published | None = None) -> Iterator[Published]:
     """The share now and at each change. Nothing, if the server offers no stream."""
     timeout = REPEAT_SECONDS + _TIMEOUT_SECONDS
-    with opened("GET", url, None, {"Accept": EVENT_STREAM}, timeout) as answer:
+    with opened("GET", url, None, _telling(last) | {"Accept": EVENT_STREAM}, timeout) as answer:
         if answer.status == 200 and answer.headers.get_content_type() == EVENT_STREAM:
             while line := answer.readline(_MAX_BYTES):
                 if line.startswith(b"data:"):
                     yield _read(line.removeprefix(b"data:"))
+
+
+def _telling(last: Published | None) -> dict[str, str]:
+    return {LAST_SHARE: f"{last.each or last.share:g}" if last else "none"}
 
 
 def _read(body: bytes) -> Published:

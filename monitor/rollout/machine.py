@@ -86,7 +86,14 @@ class Drive:
     """A controller is rolling this canary out at this moment."""
 
 
-Command = Stop | SetOverride | SetShare | AcceptGaps | Finish | Close | Drive
+@dataclass(frozen=True)
+class Follow:
+    """A client assigns users by the published share."""
+
+    was_told_zero: bool = False  # In the last answer that it got, perhaps from an earlier state.
+
+
+Command = Stop | SetOverride | SetShare | AcceptGaps | Finish | Close | Drive | Follow
 Cause = Report | Tick | Lost | Command
 
 
@@ -140,6 +147,9 @@ def transition(state: RolloutState, cause: Cause) -> Outcome:
     elif after.rolled_back_elsewhere and not after.finished:
         share = 0.0
     told = after.decisions.told_share
+    awaits_ramp = after.plan.automatic and told is None
+    if share == 0 and after.decisions.assumed and not awaits_ramp:
+        after = _with(after, assumed=False)
     # Where no one tells us the share, nothing says that routers follow ours.
     if told is not None and (told, share) != _shares(state):
         effects.append(TellEngine(share))
@@ -193,6 +203,10 @@ def _in_progress(state: RolloutState, cause: Cause) -> Outcome:
             return _with(state, closed=True), []
         case Drive():
             return _drive(state), []
+        case Follow(was_told_zero):
+            if was_told_zero and state.may_be_recalled:
+                state = _with(state, paused=True, recalled=True)
+            return _with(state, followed=True), []
         case _:
             assert_never(cause)
 
@@ -203,7 +217,7 @@ def _after_finish(state: RolloutState, cause: Cause) -> Outcome:
     match cause:
         case Tick(now):
             return dataclasses.replace(state, now=now), []
-        case Report() | Lost() | Finish():
+        case Report() | Lost() | Finish() | Follow():
             return state, []
         case Close():
             return _with(state, closed=True), []
@@ -284,6 +298,7 @@ def _set_share(state: RolloutState, share: float, by_person: bool) -> RolloutSta
     if by_person:
         expects_zero = decisions.expects_zero or state.report.share == 0
         state = _with(state, paused=share == 0, expects_zero=expects_zero, blind_since=None)
+        state = _with(state, assumed=False, recalled=False)
         if share == 0:
             state = _end_override(state, "advance", "promote")
     return _move_to(state, share)

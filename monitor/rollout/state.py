@@ -21,12 +21,14 @@ HOLD_CODES = (
     "paused",
     "old_events",
     "blind",
+    "lost_state",
     "clock",
     "finished",
     "abandoned",
 )
 MAX_GAPS = 20
 MAX_BLIND_SECONDS = 900  # After this long, an automatic ramp withdraws an unpromoted canary.
+RECALL_SECONDS = 300  # For so long a new state listens to what clients remember.
 ABANDONED_SECONDS = 120  # How long a controller has to confirm a stop for a broken split.
 _SPLIT_CODES = ("sample_ratio", "crossover", "silent_canary", "event_volume")
 _NOTED_BESIDE_A_STOP = ("gap",)
@@ -71,6 +73,9 @@ class Decisions(msgspec.Struct, frozen=True, kw_only=True):
     expects_zero: bool = False  # Whether this run can explain a share of 0 in its log.
     blind_since: float | None = None  # Since when the canary could not be watched.
     observing: bool = False  # A canary came by itself, so no share is assumed for it.
+    assumed: bool = False  # A new state has published only its contract's word, and never 0.
+    recalled: bool = False  # It is paused because a client remembers a 0 that this state does not.
+    followed: bool = False  # Whether a client has taken the share, to assign users by it.
     override: Override | None = None
     announced: tuple[Verdict, Verdict] = ("continue", "continue")  # The verdict and the action.
     promoted: bool = False  # Whether `promote` was served, with no finding against it since.
@@ -124,7 +129,7 @@ class RolloutState:
             reasons = (*self.decisions.later_alarms, *report.reasons)
             return replace(report, reasons=reasons, notes=notes)
         if report.verdict == "continue":
-            return replace(report, reasons=(*report.reasons, *holds))
+            return replace(report, reasons=(*self._waits, *holds))
         return replace(report, verdict="continue", reasons=holds, decided=None) if holds else report
 
     @property
@@ -168,9 +173,31 @@ class RolloutState:
         return not (self.finished or stopped or decisions.paused or decisions.override)
 
     @property
+    def may_be_recalled(self) -> bool:
+        """Whether a client that was last told 0 must have had that from a state that is lost."""
+        decisions = self.decisions
+        is_new = self.now - (decisions.began_at or 0.0) < RECALL_SECONDS
+        return decisions.assumed and is_new and self.is_untouched
+
+    @property
+    def _waits(self) -> tuple[Reason, ...]:
+        """The last look's reasons. A service is not idle while users are sent to a canary."""
+        decisions, reasons = self.decisions, self.report.reasons
+        share = decisions.told_share or decisions.published_share * decisions.followed
+        if not share or decisions.paused or self.finished or self.plan.shadow:
+            return reasons
+        message = (
+            f"The canary was given a share of {share * 100:g}%, but only the control logs. Check"
+            " that the canary is up and logging. If there is no release, set the share to 0 with"
+            " `monitor share`."
+        )
+        unseen = Reason(code="no_canary", message=message)
+        return tuple(unseen if reason.code == "idle" else reason for reason in reasons)
+
+    @property
     def is_blind(self) -> bool:
         """Whether users may be on a canary of which nothing is being seen."""
-        unseen = any(reason.code in ("no_data", "no_canary") for reason in self.report.reasons)
+        unseen = any(reason.code in ("no_data", "no_canary", "clock") for reason in self._waits)
         return unseen or bool(self.source_holds)
 
     @property
@@ -193,6 +220,12 @@ class RolloutState:
                 yield Reason(
                     code="finished", message="The run was finished before it was promoted."
                 )
+        elif decisions.paused and decisions.recalled:
+            message = (
+                "This state is new, and a client was last told a share of 0, so the canary may have"
+                " been stopped. To send users to it again, set the share with `monitor share`."
+            )
+            yield Reason(code="lost_state", message=message)
         elif decisions.paused:
             message = "A person has set the share to 0. To go on, raise it with `monitor share`."
             yield Reason(code="paused", message=message)

@@ -8,7 +8,7 @@ from monitor.rollout.audit import Journal
 from monitor.rollout.schedule import Pacer
 from monitor.rollout.state import Decisions
 from monitor.rollout.trail import Trail
-from monitor.rollout.zones import ZoneShift
+from monitor.rollout.zones import Period, ZoneShift
 from monitor.sources.source import Position
 
 
@@ -41,6 +41,7 @@ class StoredRun(msgspec.Struct, frozen=True, kw_only=True):
     history_read: bool = False
     written_at: float | None = None  # Of the newest message that counted.
     zone_shift: ZoneShift | None = None
+    unproven: tuple[Period, ...] = ()  # When earlier runs served a canary that did not pass.
     journal: Journal = Journal()
     trail: Trail = ()
 

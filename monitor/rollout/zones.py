@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from monitor.arrays import Floats, Mask
 
-_ZONE_STEP, _NEAREST_ZONE, _FURTHEST_ZONE = 1800, 3600, 12 * 3600  # Seconds.
+_ZONE_STEP, _NEAREST_ZONE, FURTHEST_ZONE = 1800, 3600, 12 * 3600  # Seconds.
 _TOLERANCE_SECONDS = 120
 _MIN_EVENTS = 20
+
+Period = tuple[float, float]
 
 
 class ZoneShift(msgspec.Struct, frozen=True):
@@ -30,6 +32,25 @@ class ZoneShift(msgspec.Struct, frozen=True):
         if self.only_before is not None:
             late &= times < self.only_before
         times[late] += self.seconds
+
+
+def zone_of(delay: float) -> float | None:
+    """The time zone that explains a delay, in seconds.
+
+    >>> zone_of(3610), zone_of(4000), zone_of(10)
+    (3600.0, None, None)
+    """
+    zone = float(round(delay / _ZONE_STEP) * _ZONE_STEP)
+    fits = abs(delay - zone) <= _TOLERANCE_SECONDS and _NEAREST_ZONE <= zone <= FURTHEST_ZONE
+    return zone if fits else None
+
+
+def within(times: Floats, periods: tuple[Period, ...]) -> Mask:
+    """What is dated in an earlier canary's period may be its backlog, and so shows no zone."""
+    found = np.zeros(len(times), np.bool_)
+    for start, end in periods:
+        found |= (times >= start) & (times <= end)
+    return found
 
 
 def beside_the_rest(delays: Floats, own: Mask) -> Floats:
@@ -54,6 +75,6 @@ class ZoneFinder:
         self._delays = delays = np.append(self._delays, delays[np.isfinite(delays)])
         if delays.size < _MIN_EVENTS:
             return None
-        zone = round(float(np.median(delays)) / _ZONE_STEP) * _ZONE_STEP
-        agree = np.mean(np.abs(delays - zone) <= _TOLERANCE_SECONDS) >= 0.9
-        return float(zone) if agree and _NEAREST_ZONE <= zone <= _FURTHEST_ZONE else None
+        zone = zone_of(float(np.median(delays)))
+        agree = zone and np.mean(np.abs(delays - zone) <= _TOLERANCE_SECONDS) >= 0.9
+        return zone if agree else None

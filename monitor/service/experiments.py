@@ -14,6 +14,7 @@ from monitor.rollout.machine import Finish, SetShare
 from monitor.rollout.state import Decisions
 from monitor.rollout.status import Status
 from monitor.rollout.stored import StoredRun
+from monitor.rollout.zones import FURTHEST_ZONE, Period, zone_of
 from monitor.service.readers import Counting
 from monitor.service.records import earlier_trials, name_candidate
 from monitor.service.run import Closed, FairLock, Host, LiveRun
@@ -21,6 +22,8 @@ from monitor.service.store.database import Saved
 from monitor.sources.source import Origin, Position
 
 log = logging.getLogger(__name__)
+
+_MOST_PERIODS = 50
 
 
 @dataclass
@@ -83,13 +86,22 @@ class Experiments:
         observing: bool = False,
     ) -> LiveRun:
         last, contract, history_from = experiment.run, experiment.contract, None
-        clean_from = _clean_from(last.command(Finish()))
+        ended = last.command(Finish())
+        clean_from = _clean_from(ended)
         if run.started_at is not None:
             history_from = min(
                 max(run.started_at - self.host.timing.history, clean_from), run.started_at
             )
         experiment.run = self._begin(
-            contract, experiment.text, last.lock, run, share, history_from, candidate, observing
+            contract,
+            experiment.text,
+            last.lock,
+            run,
+            share,
+            history_from,
+            candidate,
+            observing,
+            _unproven_periods(ended),
         )
         log.info("%s: run %s has started", contract.name, run.id)
         return experiment.run
@@ -104,6 +116,7 @@ class Experiments:
         history_from: float | None = None,
         candidate: str | None = None,
         observing: bool = False,
+        unproven: tuple[Period, ...] = (),
     ) -> LiveRun:
         origin, position = self.origin.of(contract), Position(since=history_from)
         if origin.size and run.started_at is not None:
@@ -123,13 +136,31 @@ class Experiments:
             candidate=candidate,
             trials=earlier_trials(self.host.store, contract.name, candidate),
             history_from=history_from,
-            decisions=Decisions(began_at=time.time(), observing=observing),
+            unproven=unproven,
+            decisions=Decisions(began_at=time.time(), observing=observing, assumed=run.id is None),
         )
         engine = Engine(contract, run, merged=True)
         live = LiveRun(self.host, lock, stored, engine.look(), engine)
         live.command(*[] if share is None else [SetShare(share, by_person=False)])
         self.counting.join(live)
         return live
+
+
+def _unproven_periods(last: Status) -> tuple[Period, ...]:
+    """When the canaries of recent runs were served, if they did not pass.
+
+    A run whose log was already a time zone behind adds none: what follows it is no backlog.
+    """
+    stored, decisions, report, now = last.stored, last.decisions, last.report, time.time()
+    periods = list(stored.unproven)
+    starts = [stage.started_at for stage in report.stages if report.events.canary]
+    start = min(filter(None, [stored.run.started_at, *starts]), default=None)
+    is_local = stored.zone_shift or zone_of((stored.written_at or 0.0) - (report.time or now))
+    if start and not (decisions.promoted or is_local):
+        stopped_at = decisions.stopped_at if last.at(now).state.must_roll_back else None
+        end = stopped_at or decisions.finished_at or now
+        periods.append((start, end + last.contract.assignment.settle))
+    return tuple(each for each in periods[-_MOST_PERIODS:] if each[1] > now - FURTHEST_ZONE)
 
 
 def _clean_from(last: Status) -> float:

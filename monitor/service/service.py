@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 from monitor.contract import Contract, Run
 from monitor.errors import Conflict, InputError, Refusal
-from monitor.rollout.machine import AcceptGaps, Command, SetOverride, SetShare, Stop
+from monitor.rollout.machine import AcceptGaps, Command, Follow, SetOverride, SetShare, Stop
 from monitor.rollout.status import Status, Timing
 from monitor.rollout.turns import patience
 from monitor.service.autostart import AutoStart
@@ -125,6 +125,18 @@ class Service:
             status = run.command(command)
         log.info("%s: %s", name, _describe(command))
         return status
+
+    def is_news(self, name: str, follow: Follow) -> bool:
+        """Whether the run has yet to hear this of its clients. It waits for no lock."""
+        status = self.status(name, even_retired=True)
+        if status.finished or not status.decisions.assumed:
+            return False
+        recalls = follow.was_told_zero and status.at(time.time()).state.may_be_recalled
+        return recalls or not status.decisions.followed
+
+    def follow(self, name: str, follow: Follow) -> None:
+        with self._experiments.changing(name, even_retired=True) as run:
+            run.command(follow)
 
     def start(
         self,

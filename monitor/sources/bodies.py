@@ -12,7 +12,9 @@ import pyarrow as pa
 from monitor.sources.envelopes import MAX_ENVELOPE_BYTES, MAX_EVENTS, Opener, items_of
 
 ENCODINGS = ("identity", "gzip", "deflate", "zstd")
+REFUSED = b"[{refused "
 _BOM = b"\xef\xbb\xbf"
+_LONGEST_REFUSAL = 1 << 20  # Bytes. That counts as about 4,000 events.
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -69,6 +71,14 @@ def events_message(body: bytes) -> bytes | None:
             raise ValueError("it holds no JSON object. Send JSON Lines, or an array of objects")
     _check_count(len(items))
     return _within_size(b"[%b]" % b",".join(items)) if items else None
+
+
+def refused_message(body: bytes, size: int) -> bytes:
+    """Stands in the log for a request of `size` bytes, as an envelope that cannot be read.
+
+    It keeps the start of the body, by which a contract's `where` can tell whose it was.
+    """
+    return (REFUSED + body[:_LONGEST_REFUSAL]).ljust(min(size, _LONGEST_REFUSAL))
 
 
 def _items_in(line: bytes) -> list[bytes]:

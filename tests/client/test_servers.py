@@ -99,10 +99,10 @@ import os, sys, threading, time
 from monitor.client import Client, follower
 
 held, fetch = threading.Lock(), follower.fetch
-def slow_fetch(url):
+def slow_fetch(*arguments):
     with held:  # As the resolver and OpenSSL hold theirs.
         time.sleep(0.2)
-    return fetch(url)
+    return fetch(*arguments)
 
 follower.fetch = slow_fetch
 client = Client("checkout", sys.argv[1])

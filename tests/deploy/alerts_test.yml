@@ -363,3 +363,35 @@ tests:
             exp_annotations:
               summary: "The canary monitor is not answering, so nothing would stop a harmful canary."
               runbook: docs/alerts.md#canarymonitorabsent
+
+  - name: a stop that a new state has lost pages, and the next run does not
+    interval: 1m
+    input_series:
+      - {series: 'canary_verdict{job="m", instance="a", experiment="shop", verdict="stop"}', values: 1x9 0x20}
+      - {series: 'canary_published_share_ratio{job="m", instance="a", experiment="shop"}', values: 0x4 0.5x25}
+      - {series: 'canary_run_info{job="m", instance="a", experiment="shop", contract="c"}', values: 1x19 stale}
+      - {series: 'canary_run_info{job="m", instance="a", experiment="shop", contract="c", run="v2"}', values: _x20 1x10}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CanaryStopForgotten, exp_alerts: []}
+      - eval_time: 13m
+        alertname: CanaryStopForgotten
+        exp_alerts:
+          - exp_labels: {severity: page, job: m, experiment: shop}
+            exp_annotations:
+              summary: "shop: the state was lost, and a stopped canary has its share again."
+              runbook: docs/alerts.md#canarystopforgotten
+      - {eval_time: 22m, alertname: CanaryStopForgotten, exp_alerts: []}
+
+  - name: a sender that keeps being refused is told of, and one stray request is not
+    interval: 1m
+    input_series:
+      - {series: 'canary_refused_batches_total{job="m", instance="a", status="401"}', values: 0 1x10 2+12x10}
+    alert_rule_test:
+      - {eval_time: 7m, alertname: CanaryRefusedBatches, exp_alerts: []}
+      - eval_time: 19m
+        alertname: CanaryRefusedBatches
+        exp_alerts:
+          - exp_labels: {severity: warning, job: m, status: "401"}
+            exp_annotations:
+              summary: The receiver keeps refusing events with status 401.
+              runbook: docs/alerts.md#canaryrefusedbatches

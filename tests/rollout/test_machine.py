@@ -15,6 +15,7 @@ from monitor.rollout import gates
 from monitor.rollout.machine import (
     AcceptGaps,
     Finish,
+    Follow,
     Lost,
     Notify,
     SetOverride,
@@ -74,6 +75,50 @@ def test_the_ramp_takes_one_step_for_each_stage_and_none_in_doubt():
     assert share(Tick(NOW, LAG), look("advance")) == 0.2
     assert share(Lost(("Lost.",)), look("advance")) == 0.2
     assert share(Lost(("Lost.",)), look("advance"), AcceptGaps("Few")) == 0.5
+
+
+IDLE = replace(BLANK, reasons=(Reason(code="idle", message="Only the control."),))
+
+
+def loaded(*causes, **plan):
+    """A new state, for a contract with one share."""
+    decisions = Decisions(began_at=NOW, assumed=True)
+    state = RolloutState(Rollout(shares=(0.5,), **plan), IDLE, decisions, NOW)
+    first = [SetShare(0.5, by_person=False)] * plan.get("automatic", False)
+    return after(TICK, *first, *causes, state=state)
+
+
+@pytest.mark.parametrize(
+    ("causes", "plan", "code"),
+    [
+        ((), {}, "idle"),
+        ((), {"automatic": True}, "no_canary"),
+        ((), {"automatic": True, "shadow": True}, "idle"),
+        ((SetShare(0.0),), {"automatic": True}, "idle"),
+        ((SetShare(0.5),), {}, "no_canary"),
+        ((Follow(),), {}, "no_canary"),
+    ],
+)
+def test_a_service_is_not_idle_while_users_are_sent_to_a_canary(causes, plan, code):
+    served = loaded(*causes, **plan).served
+    assert (served.verdict, served.reasons[0].code) == ("continue", code)
+
+
+def test_the_ramp_withdraws_a_canary_that_never_logs():
+    state = loaded(Tick(NOW + MAX_BLIND_SECONDS), IDLE, automatic=True)
+    assert state.decisions.published_share == 0
+    assert share(look(share=0.5), state=state) == 0.5
+
+
+@pytest.mark.parametrize("automatic", [False, True])
+@pytest.mark.parametrize(
+    ("before", "published"),
+    [((), 0), ((Tick(NOW + 301),), 0.5), ((SetShare(0.0), SetShare(0.5)), 0.5)],
+)
+def test_only_a_new_state_believes_a_client_that_remembers_a_0(automatic, before, published):
+    state = loaded(*before, Follow(was_told_zero=True), automatic=automatic)
+    assert state.decisions.published_share == published
+    assert share(SetShare(0.5), Follow(was_told_zero=True), state=state) == 0.5
 
 
 def test_the_ramp_ignores_the_evidence_of_another_release():

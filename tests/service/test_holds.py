@@ -2,11 +2,14 @@
 
 import json
 import os
+import shutil
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
+from monitor.client import Client
 from monitor.rollout.status import Timing
 from monitor.service import service
 from monitor.service.store.database import Store
@@ -220,3 +223,17 @@ def test_events_of_the_last_release_that_come_late_are_not_taken_for_local_times
         written = time.time()
         eventually(lambda: monitor.report(NAME)["source"]["caught_up_at"] > written)
         assert monitor.report(NAME)["events"] == {"control": 0, "canary": 0}
+
+
+def test_a_client_tells_a_new_state_of_the_stop_that_it_has_lost(tmp_path):
+    with ThreadedMonitor(tmp_path) as monitor:
+        monitor.change("stop", reason="It corrupts data").raise_for_status()
+        with closing(Client(NAME, monitor.url, poll_seconds=0.05)) as client:
+            assert client.wait(5)
+            monitor.kill()
+            shutil.rmtree(tmp_path / "state")
+            monitor.start()
+            eventually(lambda: "lost_state" in codes(monitor.report(NAME)))
+            assert (client.share, monitor.share()) == (0, 0)
+            monitor.change("share", share=0.5).raise_for_status()
+            eventually(lambda: client.share == 0.5)

@@ -21,6 +21,7 @@ from monitor.sources.envelopes import MAX_ENVELOPE_BYTES, MAX_EVENTS
 from monitor.sources.source import Position
 from monitor.sources.spool import FILE_NAME, Spool, received, stored_messages
 from tests.durability.forked import ForkedMonitor
+from tests.parts import traffic
 from tests.parts.command import monitor as command
 from tests.parts.otel import send_traffic
 from tests.parts.process import eventually
@@ -105,8 +106,12 @@ def test_a_request_that_cannot_be_used_is_refused_quickly(
 ):
     began = time.process_time()
     answer = http.post(f"/v1/{path}", content=body, headers=headers)
-    assert (answer.status_code, stored(tmp_path)) == (status, [])
+    assert answer.status_code == status
     assert time.process_time() - began < 1
+    lost = Decoder(["a"]).decode(stored(tmp_path))
+    assert set(lost.faults.values()) == (set() if status == 401 else {"not_json"})
+    assert len(lost.faults) == lost.size
+    assert status != 413 or lost.size > 100, "it counts for as many events as its size suggests"
     assert f"refused with {status}" in caplog.text
 
 
@@ -165,6 +170,25 @@ def test_events_are_kept_until_a_checkpoint_holds_them(tmp_path):
         eventually(lambda: monitor.report("shop")["sources"]["orders"]["events"] == taken + 1, 20)
         report = monitor.wait_for("shop", events=taken + 1, seconds=20)
     assert "gap" not in {reason["code"] for reason in report["reasons"]}
+
+
+def test_a_canary_whose_batches_are_refused_holds_its_own_run_and_no_other(tmp_path):
+    terms = [
+        traffic.contract(name, more=f"[events]\nwhere.app = '{name}'") for name in ("shop", "cart")
+    ]
+    with ForkedMonitor(tmp_path, terms, ["--receive"]) as monitor:
+        for name in ("shop", "cart"):
+            sent = [event | {"app": name} for event in traffic.events(300, share=0)]
+            monitor.http.post("/v1/events", json=sent).raise_for_status()
+        assert (
+            monitor.http.post("/v1/events", content=b"shop,canary,500\n" * 200).status_code == 400
+        )
+        eventually(lambda: monitor.report("shop")["rejected"].get("not_json"), 20)
+        assert "unreadable" in {reason["code"] for reason in monitor.report("shop")["reasons"]}
+        assert [reason["code"] for reason in monitor.wait_for("cart", events=300)["reasons"]] == [
+            "idle"
+        ]
+        assert 'canary_refused_batches_total{status="400"} 1.0' in monitor.http.get("/metrics").text
 
 
 def test_only_a_token_for_all_experiments_may_send():

@@ -42,7 +42,7 @@ def test_a_client_learns_of_changes_without_asking_and_again_after_a_restart(tmp
 
 def test_a_client_polls_only_while_it_has_no_stream(tmp_path, monkeypatch):
     polls, fetch = [], follower.fetch
-    monkeypatch.setattr(follower, "fetch", lambda url: polls.append(url) or fetch(url))
+    monkeypatch.setattr(follower, "fetch", lambda *given: polls.append(given) or fetch(*given))
 
     def is_quiet():
         before = len(polls)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from importlib.metadata import version
 from typing import NamedTuple, get_args
@@ -17,6 +17,7 @@ from monitor.events.batch import ORDINARY, Rejection
 from monitor.rollout.state import HOLD_CODES
 from monitor.rollout.status import Served
 from monitor.service.service import Service
+from monitor.service.web.receiver import FINAL_STATUSES
 
 _MAX_SERIES = 1 << 18
 _ARMS = ("control", "canary")
@@ -79,6 +80,7 @@ PROCESS_SERIES: dict[str, tuple[str, str]] = {
     "monitor_info": ("version", "Always 1."),
     "webhooks_pending": ("", "Webhooks not yet delivered."),
     "contract_errors": ("", "Contracts that cannot be used."),
+    "refused_batches_total": ("status", "Requests whose events the receiver refused for good."),
 }
 
 Sample = tuple[str, tuple[str, ...], float]
@@ -90,8 +92,9 @@ class Series:
     Spelling them all takes it 50 ms for 50 experiments, and twice that while events are counted.
     """
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, refused: Mapping[int, int]) -> None:
+        """`refused` counts the receiver's refusals, by status."""
+        self._service, self._refused = service, refused
         self._heads = {name: _spelled(_family(name)) for name in SERIES | ARM_SERIES}
         self._version = version("canary-monitor")
 
@@ -108,10 +111,16 @@ class Series:
         lines = {name: each for name, each in lines.items() if name in SERIES or len(each) > 1}
 
         sender = self._service.webhook_sender
-        info = _of_process("monitor_info", 1, self._version)
-        pending = _of_process("webhooks_pending", sender.pending if sender else 0)
-        errors = _of_process("contract_errors", len(self._service.contract_errors))
-        return b"".join([*map(b"".join, lines.values()), *map(_spelled, (info, pending, errors))])
+        refused: dict[tuple[str, ...], float] = {
+            (str(each),): self._refused.get(each, 0) for each in FINAL_STATUSES
+        }
+        own = [
+            _of_process("monitor_info", {(self._version,): 1}),
+            _of_process("webhooks_pending", {(): sender.pending if sender else 0}),
+            _of_process("contract_errors", {(): len(self._service.contract_errors)}),
+            _of_process("refused_batches_total", refused),
+        ]
+        return b"".join([*map(b"".join, lines.values()), *map(_spelled, own)])
 
 
 class _Alone(NamedTuple):
@@ -127,10 +136,12 @@ def _spelled(family: Metric) -> bytes:
     return generate_latest(_Alone(family))
 
 
-def _of_process(name: str, value: float, *labels: str) -> Metric:
+def _of_process(name: str, values: Mapping[tuple[str, ...], float]) -> Metric:
     names, about = PROCESS_SERIES[name]
-    family = GaugeMetricFamily(f"canary_{name}", about, labels=names.split())
-    family.add_metric(labels, value)
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"canary_{name}", about, labels=names.split())
+    for labels, value in values.items():
+        family.add_metric(labels, value)
     return family
 
 

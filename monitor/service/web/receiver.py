@@ -4,7 +4,9 @@ import asyncio
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from starlette.concurrency import run_in_threadpool
@@ -15,7 +17,14 @@ from starlette.routing import Route
 
 from monitor.errors import InputError
 from monitor.service.web.access import Access, Token
-from monitor.sources.bodies import ENCODINGS, TooLarge, events_message, otlp_message, unpacked
+from monitor.sources.bodies import (
+    ENCODINGS,
+    TooLarge,
+    events_message,
+    otlp_message,
+    refused_message,
+    unpacked,
+)
 from monitor.sources.envelopes import MAX_ENVELOPE_BYTES
 from monitor.sources.secrets import read_secret
 from monitor.sources.spool import Full
@@ -25,6 +34,7 @@ _RETRY = {"Retry-After": "2"}
 _CLOSE = {"Connection": "close"}  # So that the rest of a refused body is not read.
 _PROTOBUF = "application/x-protobuf"
 _WARN_EVERY_SECONDS = 60
+FINAL_STATUSES = (400, 401, 413, 415)  # Senders do not try again after these.
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +58,7 @@ class Receiver:
 
     def __init__(self, store: Callable[[bytes], None], access: Access) -> None:
         self._store, self._access = store, access
+        self.refused = Counter[int]()  # Requests, by status.
         self._waiting = 0
         self._warned_at: dict[int, float] = {}  # By status.
         self._turns = asyncio.Semaphore(2)  # Commands need threads too, and unpacking needs memory.
@@ -61,36 +72,41 @@ class Receiver:
         ]
 
     async def _answer(self, read: Callable[[bytes], bytes | None], request: Request) -> Response:
-        """Senders drop a refused batch, and seldom where anyone looks. So it is logged here."""
+        """Senders drop a refused batch, and seldom where anyone looks. So it is counted here."""
+        body = bytearray()
         try:
-            return await self._take(read, request)
+            return await self._take(read, request, body)
         except HTTPException as refusal:
             status, now = refusal.status_code, time.monotonic()
             if now - self._warned_at.get(status, -math.inf) >= _WARN_EVERY_SECONDS:
                 self._warned_at[status] = now
                 log.warning("Events were refused with %d: %r", status, refusal.detail)
+            if status in FINAL_STATUSES:
+                self.refused[status] += 1
+            if status in FINAL_STATUSES and status != 401:  # A stranger must not hold a run.
+                async with self._turns:
+                    await run_in_threadpool(self._keep_refusal, request, bytes(body))
             raise
-
-    async def _take(self, read: Callable[[bytes], bytes | None], request: Request) -> Response:
-        self._check_token(request)
-        encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
-        if encoding not in ENCODINGS:
-            raise HTTPException(415, f"Content-Encoding must be one of {', '.join(ENCODINGS)}")
-        _check_size(int(request.headers.get("Content-Length", 0)))
-        body = bytearray()
-        try:
-            async for part in request.stream():
-                body += part
-                self._waiting += len(part)
-                _check_size(len(body))
-                if self._waiting > MAX_WAITING_BYTES:
-                    raise HTTPException(
-                        429, "too many events are waiting to be stored: try again shortly", _RETRY
-                    )
-            async with self._turns:
-                await run_in_threadpool(self._keep, read, bytes(body), encoding)
         finally:
             self._waiting -= len(body)
+
+    async def _take(
+        self, read: Callable[[bytes], bytes | None], request: Request, body: bytearray
+    ) -> Response:
+        self._check_token(request)
+        if (encoding := _encoding(request)) not in ENCODINGS:
+            raise HTTPException(415, f"Content-Encoding must be one of {', '.join(ENCODINGS)}")
+        _check_size(int(request.headers.get("Content-Length", 0)))
+        async for part in request.stream():
+            body += part
+            self._waiting += len(part)
+            _check_size(len(body))
+            if self._waiting > MAX_WAITING_BYTES:
+                raise HTTPException(
+                    429, "too many events are waiting to be stored: try again shortly", _RETRY
+                )
+        async with self._turns:
+            await run_in_threadpool(self._keep, read, bytes(body), encoding)
         if request.headers.get("Content-Type", "").startswith(_PROTOBUF):
             return Response(media_type=_PROTOBUF)
         return Response(b"{}", media_type="application/json")
@@ -106,6 +122,14 @@ class Receiver:
         except Full as error:
             raise HTTPException(503, str(error), _RETRY) from None
 
+    def _keep_refusal(self, request: Request, body: bytes) -> None:
+        """Its events are lost, so they count as unreadable."""
+        with suppress(ValueError):
+            body = unpacked(body, _encoding(request))
+        size = max(len(body), int(request.headers.get("Content-Length", 0)))
+        with suppress(Full):
+            self._store(refused_message(body, size))
+
     def _check_token(self, request: Request) -> None:
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not self._access.find(offered.strip()):
@@ -115,6 +139,10 @@ class Receiver:
                 " the MONITOR_TOKEN",
                 {"WWW-Authenticate": "Bearer"},
             )
+
+
+def _encoding(request: Request) -> str:
+    return request.headers.get("Content-Encoding", "").strip().lower() or "identity"
 
 
 def _check_size(size: int) -> None:

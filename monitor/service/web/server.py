@@ -126,7 +126,7 @@ _STATUSES = {
 
 
 def application(service: Service, access: Access, receiver: Receiver | None = None) -> Starlette:
-    series, streams = Series(service), ShareStreams(service)
+    series, streams = Series(service, receiver.refused if receiver else {}), ShareStreams(service)
 
     async def metrics(_: Request) -> Response:
         return Response(series.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from monitor.client.published import EVENT_STREAM, REPEAT_SECONDS
+from monitor.client.published import EVENT_STREAM, LAST_SHARE, REPEAT_SECONDS
+from monitor.rollout.machine import Follow
 from monitor.service.service import Service
 from monitor.service.web.arms import ranges
 from monitor.service.web.connections import most_streams
@@ -66,7 +68,7 @@ class ShareStreams:
         self._service, self._most = service, most_streams()
         self._audiences: dict[str, _Audience] = {}
         self._watcher: asyncio.Task[None] | None = None
-        self._closed = False
+        self._hearing, self._closed = asyncio.Lock(), False
 
     def __len__(self) -> int:
         return sum(len(each.wakers) for each in list(self._audiences.values()))
@@ -80,6 +82,8 @@ class ShareStreams:
 
     async def _answer(self, request: Request) -> Response:
         name = request.path_params["name"]
+        if (last := request.headers.get(LAST_SHARE)) is not None:
+            await self._hear(name, Follow(was_told_zero=last == "0"))
         answer = published(self._service, name)
         if request.method != "GET" or request.headers.get("Accept") != EVENT_STREAM:
             return Response(answer, 200, _HEADERS, "application/json")
@@ -88,6 +92,12 @@ class ShareStreams:
             raise HTTPException(503, "there is no room for another stream: poll instead", headers)
         unbuffered = _HEADERS | {"X-Accel-Buffering": "no"}  # For nginx.
         return StreamingResponse(self._events(name, answer), 200, unbuffered, EVENT_STREAM)
+
+    async def _hear(self, name: str, follow: Follow) -> None:
+        if self._service.is_news(name, follow):
+            async with self._hearing:  # All clients come at once, and commands need threads too.
+                if self._service.is_news(name, follow):
+                    await run_in_threadpool(self._service.follow, name, follow)
 
     async def _events(self, name: str, answer: bytes) -> AsyncIterator[bytes]:
         audience, waker = self._audiences.setdefault(name, _Audience(answer)), asyncio.Event()
