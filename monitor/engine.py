@@ -26,7 +26,7 @@ from monitor.events.read import read_events
 from monitor.snapshot.pairs import pair
 from monitor.snapshot.snapshot import Snapshot, decode_parameters, encode
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 
 
 class _State(Struct):
@@ -233,8 +233,8 @@ class Engine:
                 f" {stored['contract'][:12]}, now {digest[:12]}). Rules cannot change once"
                 " data has been seen: restore that contract, or begin anew under another name"
             )
-        if stored["version"] == 1:
-            migration.from_version_1(store, contract)
+        if stored["version"] < STATE_VERSION:
+            migration.migrate(store, contract, stored["version"])
             stored["version"] = STATE_VERSION
         self._state = store.state("experiment", _State)
         self._aggregator = Aggregator(store, contract, run, merged=self._state.merged)

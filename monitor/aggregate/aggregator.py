@@ -1,7 +1,6 @@
 """Folds one run's events into its state, and gives the snapshot of it."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +19,7 @@ from monitor.aggregate.ranks import Ranks
 from monitor.aggregate.storage.table import StateStore
 from monitor.aggregate.timeline import TimelineTable
 from monitor.aggregate.visits import Readings, Visits
-from monitor.arrays import CANARY, Floats, Keys, Mask
+from monitor.arrays import CANARY, Floats, Keys, Mask, Rows
 from monitor.contract import Contract, Run
 from monitor.events.batch import UNMEASURED, Events, Rejection
 from monitor.snapshot.metrics import MetricStats
@@ -42,6 +41,7 @@ from monitor.snapshot.timeline import Layout
 _STEP = 1 << 16
 _LONGEST_FIELD = 80
 _USERS_SAMPLED = 1024
+_RANK_STEPS = 256  # Sums of ranks that are so rounded are exact in four bytes.
 # The state that is kept when the canary appears after an absence.
 _OUTLASTING = ("arrival", "clocks", "experiment", "merged", "repeats", "run", "shares")
 
@@ -280,7 +280,7 @@ class Aggregator:
         """What the control served alone has nothing to be compared with, so it is forgotten."""
         rejected, stages = self.intake.state.rejected, self._cohort.stages
         why = Rejection.OUTSIDE_ROLLOUT.label
-        alone = sum(int(stage.cells["events"][: stage.cells.size].sum()) for stage in stages)
+        alone = sum(stage.events for stage in stages)
         self._store.clear(but=_OUTLASTING)
         self._open()
         self.intake.state.rejected = rejected | {why: rejected.get(why, 0) + alone}
@@ -313,27 +313,32 @@ class Aggregator:
             routes = self._timeline.segments(route, events.labels[route].take(at))
         ranks = {k: r.score(readings[k][0], visits.served, routes) for k, r in self._ranks.items()}
         for key in self._cohort.quantiles:
-            readings[key] = readings[key][0], ranks.get(key, np.zeros(len(visits)))
-        visits = replace(visits, readings=readings)
+            scores = ranks.get(key, np.zeros(len(visits)))
+            readings[key] = readings[key][0], np.rint(scores * _RANK_STEPS) / _RANK_STEPS
+        visits.readings.update(readings)
         for totals in self._cohort.totals.values():
             if totals.covariates:
                 totals.stale |= totals.covariates.add(visits, events.covariates, at)
-        self._cohort.add(visits)
+        if not (all_live := live.all()):
+            self._cohort.add_history(visits.where(~live))
+            at, routes, ranks = at[live], routes[live], {k: each[live] for k, each in ranks.items()}
+        if len(at):
+            slices = [routes] if route else []
+            for field in self.contract.slices.fields:
+                if field != route:
+                    slices.append(self._timeline.segments(field, events.labels[field].take(at)))
+            self._fold_rollout(visits if all_live else visits.where(live), slices, ranks)
         self._cohort.guessed(admitted.guessed_shares)
         if self.join:
             self.join.add_exposures(events[admitted.at], visits)
-        if live.any():
-            slices = [routes[live]] if route else []
-            for field in self.contract.slices.fields:
-                if field != route:
-                    labels = events.labels[field].take(at[live])
-                    slices.append(self._timeline.segments(field, labels))
-            visits, ranks = visits.where(live), {key: each[live] for key, each in ranks.items()}
-            visits = replace(visits, time=visits.happened)
-            self._eligibility.add(
-                visits, self._timeline.add(visits, slices, ranks, self._cohort.end)
-            )
+        if len(at):
             self._judge_eligibility()
+
+    def _fold_rollout(self, visits: Visits, slices: list[Rows], ranks: dict[str, Floats]) -> None:
+        steps = self._cohort.place(visits)
+        ages = self._hosts.ages(visits.host, visits.served, visits.happened)
+        weights = self._timeline.add(visits, ages, slices, ranks, self._cohort.end)
+        self._cohort.measure(visits, steps, self._eligibility.add(visits, ages, weights))
 
     def _judge_eligibility(self) -> None:
         eligibility, cohort = self._eligibility, self._cohort

@@ -1,7 +1,6 @@
 """The users of a run, with their stages and each metric's totals."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,8 +12,9 @@ from monitor.aggregate.metrics.firsts import Firsts
 from monitor.aggregate.metrics.quantiles import Quantiles
 from monitor.aggregate.metrics.terms import Block
 from monitor.aggregate.metrics.totals import Totals
-from monitor.aggregate.stage import Stage
-from monitor.aggregate.storage.index import Index, distinct
+from monitor.aggregate.stage import Stage, Step
+from monitor.aggregate.storage.grouped import distinct
+from monitor.aggregate.storage.index import Index
 from monitor.aggregate.storage.table import StateStore
 from monitor.aggregate.visits import Readings, Visits
 from monitor.arrays import CONTROL, Floats, Mask, Rows
@@ -68,15 +68,15 @@ class Cohort:
         self.moved_users = np.zeros(len(contract.arms), np.intp)  # Also in the control, of several.
         self.crossed_users = self.distinct_users = 0
         for key, stored in stored_names(contract).items():
-            metric, place = contract.metrics[key], f"all/{stored}"
+            metric = contract.metrics[key]
             plan = Weightings.of(contract, metric)
-            self.totals[key] = Totals(store, place, metric, plan, contract.arms)
+            self.totals[key] = Totals(store, stored, metric, plan, contract.arms)
             if metric.kind == "quantile":
                 self.quantiles[key] = Quantiles(
-                    store, place, metric, self.users.table, plan.cap, contract.arms
+                    store, stored, metric, self.users.table, plan.cap, contract.arms
                 )
             if metric.method == "exact" and metric.bounds:
-                self.firsts[key] = Firsts(store, place, metric.bounds)
+                self.firsts[key] = Firsts(store, f"all/{stored}", metric.bounds)
         for share in self._state.shares:
             self._open(share)
         self._reserve()
@@ -106,23 +106,45 @@ class Cohort:
         moved, self._moved = self._moved, False
         return moved
 
-    def add(self, visits: Visits) -> None:
-        """Those at share 0 are history."""
-        self._put_back()
-        parts = dict(visits.by_share())
-        past = parts.pop(0.0, None)
-        staged = {self.stage(share): part for share, part in parts.items()}
-        self._reserve()
-        if past and (past := past.where(~past.anonymous)):
+    def add_history(self, visits: Visits) -> None:
+        if visits := visits.where(~visits.anonymous):
+            self._put_back()
+            self._reserve()
             for key, totals in self.totals.items():
                 if totals.plan.history:
-                    totals.history.add(past.row, past.readings[key])
+                    totals.history.add(visits.row, visits.readings[key])
                     totals.stale |= bool(self.stages)
-        if staged:
-            rows = distinct(np.concatenate([part.row for part in staged.values()]))
-            with self._changing(rows, {*staged}, list(self.totals), census=True):
-                for stage, part in staged.items():
-                    self._add_to(stage, part)
+
+    def place(self, visits: Visits) -> dict[Stage, Step]:
+        """Put visits of the rollout into their stages and arms. `measure` must follow."""
+        self._put_back()
+        parts = {self.stage(share): part for share, part in visits.by_share()}
+        self._reserve()
+        self._take_out(visits.by_user.distinct, {*parts}, list(self.totals), census=True)
+        steps = {}
+        for stage, part in parts.items():
+            for key, totals in self.totals.items():
+                totals.expect(stage, part.readings[key])
+            step = steps[stage] = stage.add(part)
+            before, after = step.arms_before, stage.cells["arm"].take(step.rows)
+            self._moved |= bool(((before > 0) & (before != after)).any())
+        return steps
+
+    def measure(
+        self, visits: Visits, steps: dict[Stage, Step], excluded: Mapping[str, Mask]
+    ) -> None:
+        """Add the values of the visits that were placed. `excluded` is by metric."""
+        for stage, step in steps.items():
+            here = slice(None) if len(steps) == 1 else visits.share == stage.share
+            for key, totals in self.totals.items():
+                readings = step.visits.readings[key]
+                out = excluded[key][here] if key in excluded else None
+                if not totals.metric.joined:
+                    totals.add(stage, step.visits, readings, out)
+                if key in self.quantiles:
+                    self.quantiles[key].add(stage, step, readings[0], out)
+                if key in self.firsts:
+                    self.firsts[key].add(stage, step, readings[0])
 
     def note_returns(self, visits: Visits) -> None:
         """The control served these users of canaries. That counts only as a crossing."""
@@ -130,27 +152,23 @@ class Cohort:
             rows = visits.row[(visits.share == stage.share) & visits.settled]
             rows = rows[stage.cells["arm"].take(rows) > CONTROL + 1]
             if len(rows := distinct(rows[stage.cells["served"].take(rows) & 1 << CONTROL == 0])):
-                with self._changing(rows, {stage}, [], census=True):
-                    stage.note_returns(rows)
+                self._take_out(rows, {stage}, [], census=True)
+                stage.note_returns(rows)
 
-    def amending(
-        self, rows: Rows, stages: set[Stage], keys: list[str]
-    ) -> AbstractContextManager[None]:
-        """Keep these metrics' summaries current while these users' totals change."""
-        return self._changing(rows, stages, keys, census=False)
+    def will_amend(self, rows: Rows, stages: set[Stage], keys: list[str]) -> None:
+        """Call before these users' totals of these metrics change."""
+        self._take_out(rows, stages, keys, census=False)
 
     def exclude(self, corrections: list[Correction]) -> None:
         if not corrections:
             return
         rows = distinct(np.concatenate([correction.rows for correction in corrections]))
         keys = list(dict.fromkeys(correction.metric for correction in corrections))
-        with self.amending(rows, {correction.stage for correction in corrections}, keys):
-            for key, stage, at, readings, sign, counts in corrections:
-                self.totals[key].exclude(
-                    stage, at, readings, sign if counts is None else sign * counts
-                )
-                if key in self.quantiles:
-                    self.quantiles[key].exclude(stage, at, readings[0], sign)
+        self.will_amend(rows, {correction.stage for correction in corrections}, keys)
+        for key, stage, at, readings, sign, counts in corrections:
+            self.totals[key].exclude(stage, at, readings, sign if counts is None else sign * counts)
+            if key in self.quantiles:
+                self.quantiles[key].exclude(stage, at, readings[0], sign)
 
     def refresh(self) -> None:
         """Make the summaries fit to be read."""
@@ -178,10 +196,7 @@ class Cohort:
             for ledger in ledgers.values():
                 ledger.reserve(self.stages, len(self.users))
 
-    @contextmanager
-    def _changing(
-        self, rows: Rows, stages: set[Stage], keys: list[str], *, census: bool
-    ) -> Iterator[None]:
+    def _take_out(self, rows: Rows, stages: set[Stage], keys: list[str], *, census: bool) -> None:
         """Take these users out of the summaries. They stay out, since they often change again.
 
         Once keeping the summaries current costs more than a rebuild, they wait for one.
@@ -198,9 +213,6 @@ class Cohort:
         self._stale |= self._rebuild_is_cheaper()
         self._move(taking, -1)
         self._out = out if len(out.rows) and not self._stale else None
-        yield
-        if len(out.rows) > _BLOCK:
-            self._put_back()
 
     def _put_back(self) -> None:
         if out := self._out:
@@ -214,19 +226,6 @@ class Cohort:
 
     def _rebuild_is_cheaper(self) -> bool:
         return self._accounted > len(self.users) or len(self.users) <= _FEW_USERS
-
-    def _add_to(self, stage: Stage, visits: Visits) -> None:
-        for key, totals in self.totals.items():
-            totals.expect(stage, visits.readings[key])
-        step = stage.add(visits)
-        before = step.arms_before
-        self._moved |= bool(((before > 0) & (before != stage.cells["arm"].take(step.rows))).any())
-        for key, totals in self.totals.items():
-            if not totals.metric.joined:
-                totals.add(stage, visits.row, visits.readings[key], visits.count)
-        for ledgers in (self.quantiles, self.firsts):
-            for key, ledger in ledgers.items():
-                ledger.add(stage, step, visits.row, visits.readings[key][0])
 
     def _rebuild(self, ledgers: list[Totals], *, census: bool) -> None:
         for totals in ledgers:
@@ -273,9 +272,9 @@ class Cohort:
             if census:
                 crossed |= (here := stage.crossed(block.rows, arms) & present)
                 if stage in changing:
-                    fields = stage.census(block.rows, present, pooled, here)
+                    fields = stage.census(block.rows, present, block.anonymous, here)
                     for arm, span in spans.items():
-                        stage.counts[arm] += sign * fields[:, span].sum(axis=1)
+                        stage.counts[arm, : len(fields)] += sign * fields[:, span].sum(axis=1)
         for totals in ledgers:
             totals.account(block, sign)
         if not census:

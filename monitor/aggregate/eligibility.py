@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from monitor.aggregate.cohort import Cohort, Correction, stored_names
 from monitor.aggregate.hosts import Hosts
-from monitor.aggregate.storage.index import Index, distinct, run_starts
-from monitor.aggregate.storage.table import StateStore
+from monitor.aggregate.storage.grouped import run_starts
+from monitor.aggregate.storage.index import Index
+from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.visits import Visits
-from monitor.arrays import CONTROL, Codes, Floats, Mask, Rows, scramble
+from monitor.arrays import CONTROL, Codes, Floats, Keys, Mask, Rows, scramble
 from monitor.contract import Contract
 from monitor.snapshot.exclusions import Exclusions
 from monitor.snapshot.outages import PERIOD, ControlLevels, is_watched
@@ -28,8 +29,7 @@ JOURNAL = 1 << 18  # Events. Earlier ones stay as they were last judged.
 
 class _State(Struct):
     written: int = 0
-    judged: int = 0  # How many of those have been judged, ...
-    exclusions: Exclusions = Exclusions()  # ... and on what grounds.
+    exclusions: Exclusions = Exclusions()  # The grounds on which the journal was last judged.
 
 
 class Eligibility:
@@ -75,21 +75,27 @@ class Eligibility:
         sums = {key: self._levels[name].take(order, axis=0) for key, name in self._watched.items()}
         return ControlLevels(self._levels["period"].take(order), sums)
 
-    def add(self, visits: Visits, weights: Floats) -> None:
-        """Note visits of the rollout that the cohort has counted. `judge` must follow."""
-        if not self._metrics or not len(visits):
-            return
-        shares = np.array([stage.share for stage in self._cohort.stages])
-        order = np.argsort(shares)
-        in_levels = (visits.served == CONTROL) & (visits.share < 1) & (np.abs(visits.time) > 0)
-        in_levels &= ~self._is_sick(visits.host, visits.served)
-        columns: dict[str, NDArray[Any] | bool] = {
+    def add(self, visits: Visits, ages: Codes, weights: Floats) -> dict[str, Mask]:
+        """Note visits that the cohort has placed. By metric: which of them are not eligible.
+
+        That is on the grounds known so far, so `judge` must follow.
+        """
+        if not self._metrics:
+            return {}
+        stages, times = np.zeros(len(visits), np.uint8), visits.happened
+        for number, stage in enumerate(self._cohort.stages[1:], 1):
+            stages[visits.share == stage.share] = number
+        sick = self._is_sick(visits.host, visits.served)
+        out = (ages < YOUNG) | sick
+        excluded = self._excluded(out, visits.row, visits.user, stages, visits.served, times)
+        in_levels = (visits.served == CONTROL) & (visits.share < 1) & (np.abs(times) > 0) & ~sick
+        columns: dict[str, NDArray[Any]] = {
             "row": visits.row,
-            "stage": order.take(shares.searchsorted(visits.share, sorter=order)),
+            "stage": stages,
             "served": visits.served,
             "host": visits.host,
-            "time": visits.time,
-            "weight": weights,
+            "time": times,
+            "weight": weights.astype(np.float32),
             "in_levels": in_levels,
         }
         if visits.count is not None:
@@ -97,56 +103,61 @@ class Eligibility:
             columns["count"] = visits.count
         for key, name in self._metrics.items():
             columns |= dict(zip(self._readings[key], visits.readings[key], strict=True))
-            columns[f"{name}/excluded"] = False
-        at = self._journal.write_round(self._state.written, len(visits), JOURNAL, columns)
+            columns[f"{name}/excluded"] = excluded[key]
+        self._journal.write_round(self._state.written, len(visits), JOURNAL, columns)
         self._state.written += len(visits)
-        self._count_levels(at[in_levels], 1)
+        self._count_levels(columns, in_levels.nonzero()[0], 1)
+        return excluded
 
     def judge(self, exclusions: Exclusions) -> None:
         """Bring the eligible views in line with these grounds, and with the hosts' births."""
-        state, journal = self._state, self._journal
+        state, journal, users = self._state, self._journal, self._cohort.users
         exclusions = structs.replace(exclusions, births=self._hosts.births)
-        at = np.arange(state.judged, state.written) % JOURNAL
-        before = state.exclusions
+        before, state.exclusions = state.exclusions, exclusions
         others = structs.replace(exclusions, clients=before.clients)
-        if others != before or self._cohort.take_moved():
+        if self._cohort.take_moved() or others != before:
             at = np.arange(journal.size)
         elif exclusions != before:  # Only these users' events are judged otherwise.
             pairs = (
                 {(share, key) for share, keys in each.clients.items() for key in keys}
                 for each in (exclusions, before)
             )
-            users = [key for _, key in next(pairs) ^ next(pairs)]
-            rows, parts = journal["row"][: journal.size], [at]
-            for row in self._cohort.users.find(np.array(users, np.uint64)).tolist():
-                parts += [np.flatnonzero(rows == row)] * (row >= 0)
-            at = distinct(np.concatenate(parts))
-        state.judged, state.exclusions = state.written, exclusions
-        if not len(at):
+            changed = users.find(np.array([key for _, key in next(pairs) ^ next(pairs)], np.uint64))
+            rows, found = journal["row"][: journal.size], np.zeros(journal.size, np.bool_)
+            for row in changed[changed >= 0].tolist():
+                found |= rows == row
+            at = found.nonzero()[0]
+        else:
             return
         rows, hosts = (journal[column].take(at).astype(np.intp) for column in ("row", "host"))
         stages, served, times = (journal[column].take(at) for column in ("stage", "served", "time"))
-        out = self._hosts.ages(hosts, served, times) < YOUNG
+        sick = self._is_sick(hosts, served)
+        leaving = at[sick & journal["in_levels"].take(at)]
+        self._count_levels(journal, leaving, -1)
+        journal["in_levels"][leaving] = False
+        journal.mark(leaving)
+        out, keys = (self._hosts.ages(hosts, served, times) < YOUNG) | sick, users.table["key"]
+        corrections: list[Correction] = []
+        for key, excluded in self._excluded(out, rows, keys[rows], stages, served, times).items():
+            if (turned := excluded != journal[f"{self._metrics[key]}/excluded"].take(at)).any():
+                corrections += self._correct(key, at[turned])
+        self._cohort.exclude(corrections)
+
+    def _excluded(
+        self, out: Mask, rows: Rows, users: Keys, stages: NDArray[Any], served: Codes, times: Floats
+    ) -> dict[str, Mask]:
+        """By metric. `out` are the events that their hosts rule out."""
         for number, stage in enumerate(self._cohort.stages):
             if (here := stages == number).any():
-                out |= here & (stage.cells["arm"].take(rows) != served + 1)
-                if keys := exclusions.clients.get(stage.share):
-                    for client in self._cohort.users.find(np.array(keys, np.uint64)).tolist():
-                        out |= here & (rows == client)
-        if exclusions.sick_hosts:
-            sick = self._is_sick(hosts, served)
-            out |= sick
-            leaving = at[sick & journal["in_levels"].take(at)]
-            self._count_levels(leaving, -1)
-            journal["in_levels"][leaving] = False
-            journal.mark(leaving)
-        corrections: list[Correction] = []
-        for key, name in self._metrics.items():
-            outages = exclusions.outages.get(key)
-            excluded = out | np.isin(np.floor(times / PERIOD), outages) if outages else out
-            if len(changed := np.flatnonzero(excluded != journal[f"{name}/excluded"].take(at))):
-                corrections += self._correct(key, at.take(changed))
-        self._cohort.exclude(corrections)
+                odd = stage.cells["arm"].take(rows) != served + 1
+                for client in self.exclusions.clients.get(stage.share, ()):
+                    odd |= users == np.uint64(client)
+                out = out | here & odd
+        outages = self.exclusions.outages
+        return {
+            key: out | np.isin(np.floor(times / PERIOD), outages[key]) if outages.get(key) else out
+            for key in self._metrics
+        }
 
     def _is_sick(self, hosts: Rows, served: Codes) -> Mask:
         if not self.exclusions.sick_hosts:
@@ -173,10 +184,10 @@ class Eligibility:
             )
         return corrections
 
-    def _count_levels(self, at: Rows, sign: int) -> None:
+    def _count_levels(self, journal: Table | dict[str, NDArray[Any]], at: Rows, sign: int) -> None:
         if not (self._watched and len(at)):
             return
-        journal, table = self._journal, self._levels
+        table = self._levels
         periods = np.floor(journal["time"].take(at) / PERIOD).astype(np.int64)
         starts = np.flatnonzero(run_starts(periods))  # Runs are long.
         rows, _ = self._periods.add(scramble(periods.take(starts).view(np.uint64)))

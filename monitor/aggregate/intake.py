@@ -136,7 +136,7 @@ class Intake:
                 *(x[~over] for x in (users, served, anonymous)),
             )
         rows, firsts = self._users.add(users)
-        self._users.table["anonymous"][rows.take(firsts)] = anonymous.take(firsts)
+        self._users.table["anonymous"][rows.take(firsts[anonymous.take(firsts)])] = True
         arms = served
         if self._splitter:
             self._hash_new_users(events, np.arange(len(events))[at].take(firsts))

@@ -1,13 +1,12 @@
-"""Brings the state of version 1 up to date. Its first checkpoint afterwards holds everything.
+"""Brings an earlier version's state up to date. Its first checkpoint afterwards holds everything.
 
 Counts, estimates and decisions carry over. Version 1 kept no timeline and no hosts' names, so the
 tests of recent harm and the variance between hosts begin afresh, and hosts warm up once more.
 Where the loss of those could bring about a verdict, a guardrail's earlier events are not eligible.
 """
 
-import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import msgspec
@@ -20,7 +19,7 @@ from monitor.aggregate.metrics.bins import Bins
 from monitor.aggregate.metrics.entries import Entries
 from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.timeline import TimelineTable
-from monitor.arrays import ARMS, CANARY, Floats
+from monitor.arrays import ARMS, CANARY, CONTROL, Floats
 from monitor.contract import Contract, Metric
 from monitor.snapshot import snapshot
 from monitor.snapshot.clock import Clock
@@ -44,16 +43,51 @@ from monitor.snapshot.weightings import FOR_HARM, WHOLE, Weightings, capped
 _Values = dict[str, Any]
 
 _MEMORIES = {1: 300.0, 2: 2400.0}  # By column: the seconds in which a sum faded by a factor e.
+_PREFIXES = {"": "", "/counts": "", "/excluded": "excluded/", "/histogram": ""}  # By table.
 
 
-def from_version_1(store: StateStore, contract: Contract) -> None:
+def migrate(store: StateStore, contract: Contract, version: int) -> None:
+    if version == 1:
+        _from_version_1(store, contract)
+    _gather_columns(store, contract)
+    if version == 1:
+        _convert_entries(store, contract)
+    store.migrated = True
+
+
+def _gather_columns(store: StateStore, contract: Contract) -> None:
+    """Up to version 2, each metric had tables of its own beside those of the stages."""
+    for stage in _stages(store):
+        cells = store.table(stage, arm=np.int8, last=np.float64)
+        rows = np.flatnonzero(cells["arm"][: cells.size] == CONTROL + 1)
+        recent = store.table(f"{stage}/recent", row=np.intp, last=np.float64)
+        added = recent.append(len(rows := rows[cells["last"].take(rows) > -1e11]))
+        recent["row"][added], recent["last"][added] = rows, cells["last"].take(rows)
+        cells.drop("last")
+        for stored in stored_names(contract).values():
+            place = f"all/{stored}/{stage}"
+            if not store.metadata.pop(place, {}).get("own_counts"):
+                store.tables.pop(f"{place}/counts", None)
+            for part, prefix in _PREFIXES.items():
+                table = store.tables.pop(place + part, Table())
+                for column in table.columns:
+                    name = "values" if (part, column) == ("/histogram", "count") else column
+                    cells.reserve(table.size)
+                    cells.mark(np.arange(table.size))
+                    cells.replace(f"{stored}/{prefix}{name}", table[column][: table.size])
+            if bins := store.tables.get(f"all/{stored}/bins"):
+                bins.drop("key")
+    if "period" in (periods := store.table("timeline/recent")):
+        periods.replace("period", periods["period"][: periods.size].astype(np.uint16))
+
+
+def _from_version_1(store: StateStore, contract: Contract) -> None:
     _convert_summaries(store, contract)
     doubted = list(_doubted(store, contract))
     _convert_tables(store)
     _convert_slices(store, contract)
     for stored in doubted:
         _exclude(store, stored)
-    _convert_entries(store)
     metadata = store.metadata
     for name, values in list(metadata.items()):
         if name.startswith(("slice", "journal")) or name.endswith("/scores"):
@@ -74,7 +108,6 @@ def from_version_1(store: StateStore, contract: Contract) -> None:
         metadata[stage]["canary_clock"] = Clock.of(seen[seen > -1e11])
     dropped = ("slice", "hosts", "windows", "journal")
     store.tables = {name: t for name, t in store.tables.items() if not name.startswith(dropped)}
-    store.migrated = True
 
 
 def _doubted(store: StateStore, contract: Contract) -> Iterator[str]:
@@ -147,23 +180,24 @@ def _convert_tables(store: StateStore) -> None:
         for old in table.columns & {"seat", "upset", "events", "sum", "base", "count"}:
             values = table[old][: table.size]
             new = {"seat": "arm", "upset": "excluded"}.get(old, old)
-            table.replace(old, new, values[:, 0] if values.ndim > 1 else values)
+            table.drop(old)
+            table.replace(new, values[:, 0] if values.ndim > 1 else values)
         if name.endswith("/upset"):
             store.tables[name.removesuffix("upset") + "excluded"] = store.tables.pop(name)
 
 
-def _convert_entries(store: StateStore) -> None:
+def _convert_entries(store: StateStore, contract: Contract) -> None:
     """Each entry of a user's histogram had a row, a bin and its counts."""
-    for name in [name for name in store.tables if re.fullmatch("all/.*/histogram", name)]:
-        old, users = store.tables.pop(f"{name}/entries"), store.tables[name]
-        del store.tables[f"{name}/shared"]
-        if not old.size:
-            continue
-        users["newest"][:] = 0
-        entries = Entries(store, name)
-        rows, bins = (old[column][: old.size].astype(np.intp) for column in ("row", "bin"))
-        for column in ("count", "excluded"):
-            entries.load(rows, bins, old[column][: old.size], excluded=column == "excluded")
+    for stage, stored in product(_stages(store), stored_names(contract).values()):
+        name, cells = f"all/{stored}/{stage}/histogram", store.tables[stage]
+        old = store.tables.pop(f"{name}/entries", Table())
+        store.tables.pop(f"{name}/shared", None)
+        if old.size:
+            cells.drop(f"{stored}/newest")
+            cells.drop(f"{stored}/listed")
+            rows, bins = (old[column][: old.size].astype(np.intp) for column in ("row", "bin"))
+            counts = (old[column][: old.size].astype(np.int32) for column in ("count", "excluded"))
+            Entries(store, stored, stage).load(rows, bins, *counts)
 
 
 def _convert_slices(store: StateStore, contract: Contract) -> None:

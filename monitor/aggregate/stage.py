@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from monitor.aggregate.storage.index import distinct
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.visits import Visits
 from monitor.arrays import CONTROL, Codes, Floats, Mask, Rows
@@ -24,6 +24,7 @@ _CANARY_USERS_MISSED = 200  # Far more than it takes to prove a silence.
 class Step(NamedTuple):
     """What adding some visits did to a stage."""
 
+    visits: Visits
     rows: Rows  # The distinct users among them.
     arms_before: Codes
     ranks: Floats  # By visit.
@@ -44,7 +45,14 @@ class _Canary(Struct):
 
 
 class Stage:
-    """All events served at one share. A user's "arm" is 0 if absent, else the arm plus 1."""
+    """All events served at one share. Its `cells` have a row for each user, with these columns:
+
+    - "arm" is 0 for a user who is absent, and else the arm plus 1.
+    - "rank" is that of the event which set the arm.
+    - "served" has a bit for each arm that served a settled event.
+    - "events" and "unsettled" are counts.
+    - Each metric adds columns under its own name.
+    """
 
     def __init__(
         self, store: StateStore, name: str, share: float, users: Table, contract: Contract
@@ -53,20 +61,14 @@ class Stage:
         self._sticky = contract.assignment.scheme != "per_request"
         self.arms, self.canaries = contract.arms, contract.canaries
         self._bits = np.uint8 if len(self.arms) <= 8 else np.uint32
-        self.cells = store.table(
-            name,
-            arm=np.int8,
-            rank=np.float64,
-            last=np.float64,
-            events=np.float64,
-            unsettled=np.uint32,  # Events.
-            served=self._bits,  # A bit for each arm that served a settled event.
-        )
+        self.cells = store.table(name, arm=np.int8, rank=np.float64, served=self._bits)
+        # The users whom the control has served since a canary was last heard from, and when.
+        self._recent = store.table(f"{name}/recent", row=np.intp, last=np.float64)
         self.state = store.state(name, _State)
         several = range(1, len(contract.events.canaries) + 1)
         self.own = {arm: store.state(f"{name}/canary{arm}", _Canary) for arm in several}
         self.counts = np.zeros((len(self.arms), len(Census._fields)))
-        self._recent_control = self._busiest = np.zeros(0, np.intp)
+        self._busiest = np.zeros(0, np.intp)
         self._known = np.zeros(len(self.arms) + 1, np.intp)  # Users, by their "arm".
         self._note(np.arange(self.cells.size), np.zeros(self.cells.size, np.int8))
 
@@ -78,23 +80,25 @@ class Stage:
     def end(self) -> float:
         return self.state.clock.end
 
+    @property
+    def events(self) -> int:
+        return int(self.cells.read("events", np.arange(self.cells.size)).sum())
+
     def add(self, visits: Visits) -> Step:
         cells, rows, state = self.cells, visits.row, self.state
-        users = distinct(rows)
-        cells.mark(users)
+        users, requests = visits.by_user.distinct, 1.0 if visits.count is None else visits.count
+        cells.add(visits.by_user, {"events": requests})
         state.counted = visits.count is not None
         state.batched |= visits.batched is not None and bool(visits.batched.any())
         arms_before = cells["arm"].take(users)
-        fresh = users[arms_before == 0]
-        cells["rank"][fresh], cells["last"][fresh] = np.inf, -_UNTIMED
+        cells["rank"][users.compress(arms_before == 0)] = np.inf
 
         ranks, times = visits.time, visits.happened
         if (untimed := np.isnan(times)).any():
             ranks, times = np.where(untimed, _UNTIMED, ranks), np.where(untimed, -np.inf, times)
         if not visits.settled.all():
             ranks = ranks + _UNSETTLED * ~visits.settled
-            counts = 1 if visits.count is None else visits.count[~visits.settled]
-            np.add.at(cells["unsettled"], rows[~visits.settled], np.uint32(counts))
+            cells.add(visits.by_user, {"unsettled": np.where(visits.settled, 0.0, requests)})
             state.unsettled_until = float(times[~visits.settled].max(initial=state.unsettled_until))
             state.any_unsettled = True
         leading = take_lead(cells["rank"], rows, ranks)
@@ -102,17 +106,16 @@ class Stage:
         for arm in self.arms:
             served = rows.compress(visits.settled & (visits.served == arm))
             cells["served"][served] |= self._bits(1 << arm)
-        np.maximum.at(cells["last"], rows, times)
-        np.add.at(cells["events"], rows, 1.0 if visits.count is None else visits.count)
         agreed, unproven = visits.time == visits.voted, _FIRST_TIMES - len(state.clock.latest)
         if unproven > 0:
             agreed[np.flatnonzero(np.abs(visits.time) > 0)[:unproven]] = True
-        state.clock += Clock.of(visits.time[agreed])
-        state.canary_clock += Clock.of(visits.voted[visits.served > CONTROL])
+        state.clock += Clock.of(visits.time.compress(agreed))
+        state.canary_clock += Clock.of(visits.voted.compress(visits.served > CONTROL))
         for arm, own in self.own.items():
-            own.clock += Clock.of(visits.voted[visits.served == arm])
+            own.clock += Clock.of(visits.voted.compress(visits.served == arm))
         self._note(users, arms_before)
-        return Step(users, arms_before, ranks)
+        self._note_recent(visits, times)
+        return Step(visits, users, arms_before, ranks)
 
     def crossed(self, rows: Rows, arms: Rows) -> Mask:
         """Whether another arm than the one given has served each user."""
@@ -128,24 +131,20 @@ class Stage:
         self.cells["served"][rows] |= self._bits(1 << CONTROL)
         self.cells.mark(rows)
 
-    def census(self, rows: Rows, present: Mask, anonymous: Mask, crossed: Mask) -> Floats:
-        """What each of these rows adds to each field of a `Census`."""
-        events = settled = self.cells["events"].take(rows) * present
+    def census(self, rows: Rows, present: Mask, anonymous: Mask | None, crossed: Mask) -> Floats:
+        """What each of these rows adds to each field of a `Census`.
+
+        Without `anonymous` rows, the last two fields are left off.
+        """
+        settled = events = self.cells.read("events", rows) * present
+        users = present
         if self.state.any_unsettled:
-            settled = events - self.cells["unsettled"].take(rows) * present
-        pooled = settled * anonymous
-        own, users = settled - pooled, present & ~anonymous
-        fields = (
-            users,
-            events,
-            own,
-            own * own,
-            own > 0,
-            own > 1,
-            crossed,
-            events * anonymous,
-            pooled,
-        )
+            settled = events - self.cells.read("unsettled", rows) * users
+        own, pools = settled, list[Floats]()
+        if anonymous is not None:
+            pools = [events * anonymous, settled * anonymous]
+            own, users = settled - pools[1], users & ~anonymous
+        fields = users, events, own, own * own, own > 0, own > 1, crossed, *pools
         return np.array(fields, np.float64)
 
     def snapshot(self) -> StageCounts:
@@ -155,10 +154,10 @@ class Stage:
                 float(cells["events"][row]),
                 int(self._users["key"][row]),
             )
-        recent = self._recent_control
+        recent, last = (self._recent[column][: self._recent.size] for column in ("row", "last"))
+        repeats = (cells["arm"].take(recent) == CONTROL + 1).astype(np.intp)
         if state.counted:  # A pod's interval is worth as many users as it has sessions.
-            sessions = (cells["events"].take(recent) // SESSION).clip(1, 32)
-            recent = recent.repeat(sessions.astype(np.intp))
+            repeats *= (cells.read("events", recent) // SESSION).clip(1, 32).astype(np.intp)
         return StageCounts(
             self.share,
             self.counts.copy(),
@@ -166,7 +165,7 @@ class Stage:
             state.canary_clock,
             state.unsettled_until,
             state.inferred,
-            cells["last"].take(recent),
+            last.repeat(repeats),
             tuple(busiest),
             tuple(self._known[1:].tolist()),
             self.canaries,
@@ -174,24 +173,38 @@ class Stage:
         )
 
     def _note(self, rows: Rows, arms_before: Codes) -> None:
-        """Keep track of the users who stand out, now that these have changed."""
-        cells, known = self.cells, ~self._users["anonymous"].take(rows)
-        for arms, sign in ((cells["arm"].take(rows), 1), (arms_before, -1)):
-            self._known += sign * np.bincount(arms[known], minlength=len(self._known))
-        # Only what was assigned independently can show that the canary is silent.
-        seen = np.concatenate([self._recent_control, rows[known] if self._sticky else rows])
-        clocks = [own.clock for own in self.own.values()] or [self.state.canary_clock]
-        heard = min(clock.surely_past for clock in clocks)
-        seen = seen[cells["last"].take(seen) > max(heard, -_UNTIMED)]
-        seen = distinct(seen[cells["arm"].take(seen) == CONTROL + 1])
-        if (extra := len(seen) - int(_CANARY_USERS_MISSED / self.share)) > 0:
-            seen = seen[cells["last"].take(seen).argpartition(extra)[extra:]]
-        rows, busiest = np.concatenate([self._busiest, rows[known]]), []
-        for arm in self.arms:
-            events = cells["events"].take(rows) * (cells["arm"].take(rows) == arm + 1)
-            if len(most := rows[events >= events.max(initial=1.0)]):
+        """Count each arm's users and find its busiest, now that these have changed."""
+        if (anonymous := self._users["anonymous"].take(rows)).any():
+            rows, arms_before = rows[~anonymous], arms_before[~anonymous]
+        rows, busiest = np.concatenate([self._busiest, rows]), []
+        arms, events = self.cells["arm"].take(rows), self.cells.read("events", rows)
+        for arm in range(1, len(self._known)):
+            here = arms == arm
+            self._known[arm] += np.count_nonzero(here[len(self._busiest) :])
+            self._known[arm] -= np.count_nonzero(arms_before == arm)
+            own = events * here
+            if len(most := rows.compress(own >= own.max(initial=1.0))):
                 busiest.append(most[self._users["key"].take(most).argmax()])
-        self._recent_control, self._busiest = seen, np.array(busiest, np.intp)
+        self._busiest = np.array(busiest, np.intp)
+
+    def _note_recent(self, visits: Visits, times: Floats) -> None:
+        clocks = [own.clock for own in self.own.values()] or [self.state.canary_clock]
+        heard, table = max(min(clock.surely_past for clock in clocks), -_UNTIMED), self._recent
+        at = (times > heard).nonzero()[0]
+        if self._sticky:  # Only what was assigned independently can show that the canary is silent.
+            at = at[~visits.anonymous.take(at)]
+        rows = np.concatenate([table["row"][: table.size], visits.row.take(at)])
+        times = np.concatenate([table["last"][: table.size], times.take(at)])
+        by_user = Grouped(rows)
+        rows, last = by_user.distinct, np.full(len(by_user.distinct), -np.inf)
+        np.maximum.at(last, by_user.places, times)
+        kept = (last > heard).nonzero()[0]
+        if (extra := len(kept) - int(_CANARY_USERS_MISSED / self.share)) > 0:
+            control = self.cells["arm"].take(rows.take(kept)) == CONTROL + 1
+            kept = kept[np.where(control, last.take(kept), -np.inf).argpartition(extra)[extra:]]
+        table.clear()
+        added = table.append(len(kept))
+        table["row"][added], table["last"][added] = rows.take(kept), last.take(kept)
 
 
 def take_lead(least: Floats, rows: Rows, ranks: Floats) -> Rows:

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 
 from monitor.aggregate.cohort import stored_names
 from monitor.aggregate.hosts import UNNAMED, Hosts
-from monitor.aggregate.storage.index import Index, distinct, run_starts
+from monitor.aggregate.storage.grouped import distinct, run_starts
+from monitor.aggregate.storage.index import Index
 from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.visits import Visits, encode_labels
 from monitor.arrays import CONTROL, Codes, Floats, Keys, Mask, Rows, scramble
@@ -77,7 +78,7 @@ class TimelineTable:
             counts=np.dtype((np.float64, (3,))),
             sums=np.dtype((np.float64, (self._layout.columns, GROUPS))),
         )
-        self._recent = store.table("timeline/recent", period=np.int32, count=np.int32)
+        self._recent = store.table("timeline/recent", period=np.uint16)
         self._seen = Index(store.table("timeline/seen"))  # Pairs of a user and a segment.
         stored = stored_names(contract)
         quantiles = (key for key in self._layout.channels if contract.metrics[key].quantile)
@@ -113,7 +114,7 @@ class TimelineTable:
         return self._numbers[segment]
 
     def add(
-        self, visits: Visits, slices: list[Rows], ranks: dict[str, Floats], now: float
+        self, visits: Visits, ages: Codes, slices: list[Rows], ranks: dict[str, Floats], now: float
     ) -> Floats:
         """Add visits of the rollout, each with its segment of each sliced field.
 
@@ -130,8 +131,7 @@ class TimelineTable:
         axis, events = np.nonzero(segments != _NOWHERE)
         segments = segments[axis, events]
         everywhere = slice(None) if len(axes) == 1 else events
-        ticks = _whole(visits.time / TICK, UNTIMED)
-        ages = self._hosts.ages(visits.host, visits.served, visits.time)
+        ticks = _whole(visits.happened / TICK, UNTIMED)
         runs = np.flatnonzero(run_starts(ticks))  # They are long, where events come in order.
         ticks = bucket_starts(ticks.take(runs), now).repeat(np.append(runs[1:], len(ticks)) - runs)
         keys = self._row_keys(ticks, 0, ages.astype(np.intp), visits.served)
@@ -178,7 +178,7 @@ class TimelineTable:
         for key in self._paged:
             values = visits.readings[key][0][everywhere]
             self.add_values(key, rows, values, weighed(key)[everywhere], wholes)
-        times = visits.time
+        times = visits.happened
         if counters := self._contract.prometheus:  # Each interval is a burst of its own.
             times = times // counters.interval * GROUPS_APART * GROUP_SECONDS + 1
         by_user, by_time = (groups[everywhere] for groups in _groups(visits.user, times))
@@ -385,20 +385,21 @@ class TimelineTable:
         """Each event's number among its user's in this period, from 1."""
         if visits.anonymous.all():
             return np.ones(len(visits))
-        table, places = self._recent, np.arange(len(visits))
-        ordered = np.sort(visits.row << 32 | places)
-        rows, order = ordered >> 32, ordered & 0xFFFFFFFF
-        table.reserve(int(rows[-1]) + 1)
-        periods = _whole(visits.time.take(order) / _PERIOD, 0).astype(np.int32)
-        first = run_starts(rows)
-        begins = first | run_starts(periods)
-        starts = np.maximum.accumulate(places * begins)
-        earlier = table["count"].take(rows) * (first & (table["period"].take(rows) == periods))
-        counts = places - starts + 1 + earlier.take(starts)
-        table["period"][rows], table["count"][rows] = periods, counts  # The last write stays.
-        table.mark(rows)
+        table, by_user, places = self._recent, visits.by_user, np.arange(len(visits))
+        users, starts, lasts = by_user.distinct, by_user.starts, by_user.starts + by_user.counts - 1
+        table.reserve(int(users[-1]) + 1)
+        periods = _whole(visits.happened / _PERIOD, 0).astype(np.uint16).take(by_user.order)
+        begins = run_starts(periods)
+        begins[starts] = True
+        earlier = np.zeros(len(visits))
+        earlier[starts] = table.read("count", users) * (table["period"][users] == periods[starts])
+        begun = np.maximum.accumulate(places * begins)
+        counts = earlier.take(begun) + (places + 1 - begun)
+        table["period"][users] = periods.take(lasts)
+        table.put("count", users, counts.take(lasts))
+        table.mark(users)
         repeats = np.empty(len(visits))
-        repeats[order] = counts
+        repeats[by_user.order] = counts
         repeats[visits.anonymous] = 1.0
         return repeats
 

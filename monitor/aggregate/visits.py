@@ -1,10 +1,12 @@
 """Events that count, each placed with a user's row, a share and an arm."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.arrays import Codes, Floats, Keys, Mask, Rows
 from monitor.events.columns import Column
 
@@ -51,7 +53,11 @@ class Visits:
             None if self.batched is None else self.batched[picked],
         )
 
-    @property
+    @cached_property
+    def by_user(self) -> Grouped:
+        return Grouped(self.row)
+
+    @cached_property
     def happened(self) -> Floats:
         """An event may come late, but not before it has happened."""
         return np.minimum(self.time, self.voted)
@@ -64,8 +70,10 @@ class Visits:
         parts, rest = [], self
         while len(rest):
             same = rest.share == rest.share[0]
-            parts.append((float(rest.share[0]), rest.where(same)))
-            rest = rest[np.flatnonzero(~same)]
+            parts.append((float(rest.share[0]), part := rest.where(same)))
+            if part is rest:
+                break
+            rest = rest.where(~same)
         return parts
 
 

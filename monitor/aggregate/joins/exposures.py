@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.aggregate.cohort import Cohort
 from monitor.aggregate.stage import Stage
-from monitor.aggregate.storage.index import distinct
+from monitor.aggregate.storage.grouped import distinct
 from monitor.aggregate.storage.recent_ids import RecentIds
 from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.visits import Visits

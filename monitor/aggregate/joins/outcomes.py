@@ -15,7 +15,7 @@ from monitor.aggregate.cohort import Cohort, stored_names
 from monitor.aggregate.joins.exposures import Exposures
 from monitor.aggregate.metrics.failures import Failures
 from monitor.aggregate.metrics.values import Values
-from monitor.aggregate.storage.index import distinct
+from monitor.aggregate.storage.grouped import distinct
 from monitor.aggregate.storage.table import StateStore
 from monitor.arrays import Mask, Rows
 from monitor.contract import Contract
@@ -160,26 +160,24 @@ class Outcomes:
             number: self._cohort.stages[number - 1]
             for number in np.unique(entries["stage"]).tolist()
         }
-        with self._cohort.amending(distinct(entries["row"]), {*stages.values()}, [*self._metrics]):
-            for key, metric in self._metrics.items():
-                stored = self._stored[key]
-                raw = entries[f"{stored}/value"]
-                self._values[key].count(
-                    raw, entries["arm"] - 1, entries.get(f"{stored}/scorer"), sign
-                )
-                values = self._values[key].filled(raw)
-                counts = np.isfinite(values)
-                if metric.window is not None:
-                    counts &= entries["time"] < entries["opened"] + metric.window
-                for number, stage in stages.items():
-                    at = np.flatnonzero(counts & (entries["stage"] == number))
-                    rows, readings = entries["row"].take(at), [values.take(at)]
-                    if metric.denominator:
-                        readings.append(entries[f"{stored}/base"].take(at))
-                    if key in self._cohort.quantiles:
-                        self._cohort.quantiles[key].amend(stage, rows, readings[0], sign)
-                        readings.append(np.zeros(len(at)))
-                    self._cohort.totals[key].amend(stage, rows, tuple(readings), sign)
+        self._cohort.will_amend(distinct(entries["row"]), {*stages.values()}, [*self._metrics])
+        for key, metric in self._metrics.items():
+            stored = self._stored[key]
+            raw = entries[f"{stored}/value"]
+            self._values[key].count(raw, entries["arm"] - 1, entries.get(f"{stored}/scorer"), sign)
+            values = self._values[key].filled(raw)
+            counts = np.isfinite(values)
+            if metric.window is not None:
+                counts &= entries["time"] < entries["opened"] + metric.window
+            for number, stage in stages.items():
+                at = np.flatnonzero(counts & (entries["stage"] == number))
+                rows, readings = entries["row"].take(at), [values.take(at)]
+                if metric.denominator:
+                    readings.append(entries[f"{stored}/base"].take(at))
+                if key in self._cohort.quantiles:
+                    self._cohort.quantiles[key].amend(stage, rows, readings[0], sign)
+                    readings.append(np.zeros(len(at)))
+                self._cohort.totals[key].amend(stage, rows, tuple(readings), sign)
 
 
 def _pick(entries: Entries, at: Rows) -> Entries:

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.aggregate.cohort import Cohort
 from monitor.aggregate.joins.exposures import Exposures
 from monitor.aggregate.stage import Stage
-from monitor.aggregate.storage.index import distinct
+from monitor.aggregate.storage.grouped import distinct
 from monitor.arrays import Floats, Rows
 
 
@@ -45,8 +45,8 @@ class Windows:
         self._opened_by = opened_by
         closed = self._exposures.first(stage, rows) <= opened_by
         if len(changed := np.flatnonzero(closed != totals.closed(stage, rows))):
-            with self._cohort.amending(rows[changed], {stage}, [self._key]):
-                totals.close(stage, rows[changed], closed[changed])
+            self._cohort.will_amend(rows[changed], {stage}, [self._key])
+            totals.close(stage, rows[changed], closed[changed])
 
     def _push(self, times: Floats, rows: Rows) -> None:
         if len(rows):

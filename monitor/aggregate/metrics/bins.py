@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from monitor.aggregate.storage.index import Index
 from monitor.aggregate.storage.table import Table
-from monitor.arrays import Floats, Rows, scramble
+from monitor.arrays import Floats, Rows
 from monitor.contract import Metric
 
 _SMALLEST = 1e-12  # Sizes below it share the bin of zero.
@@ -19,11 +18,11 @@ class Bins:
     def __init__(self, table: Table, metric: Metric) -> None:
         for column in ("lowest", "highest"):
             table.declare(column, np.float64)
-        self._table, self._index = table, Index(table)
+        self._table = table
         relative = metric.margin.relative if metric.margin else None
         self._width = min(max((relative or 0.0) / 20, 0.0025), 0.01)
         self._limit, self._harm = metric.limit, metric.harm
-        self.order = np.argsort(table["lowest"][: table.size])
+        self._arrange()
 
     def __len__(self) -> int:
         return self._table.size
@@ -41,12 +40,25 @@ class Bins:
         return codes
 
     def add(self, values: Floats) -> Rows:
-        bins, firsts = self._index.add(scramble(self.codes(values).view(np.uint64)))
-        table = self._table
-        for column, keep in (("lowest", np.minimum), ("highest", np.maximum)):
-            table[column][table.size - len(firsts) : table.size] = values.take(firsts)
-            keep.at(table[column], bins, values)
+        """Each value's bin."""
+        table, codes = self._table, self.codes(values)
+        bins: Rows = self._by_code.take(codes - self._below, mode="clip")
+        if len(new := (bins < 0).nonzero()[0]):
+            firsts = new.take(np.unique(codes.take(new), return_index=True)[1])
+            added = table.append(len(firsts))
+            table["lowest"][added] = table["highest"][added] = values.take(firsts)
+            self._arrange()
+            bins = self._by_code.take(codes - self._below)
+        np.minimum.at(table["lowest"], bins, values)
+        np.maximum.at(table["highest"], bins, values)
         table.mark(bins)
-        if len(firsts):
-            self.order = np.argsort(table["lowest"][: table.size])
         return bins
+
+    def _arrange(self) -> None:
+        codes = self.codes(self._table["lowest"][: len(self)])
+        self.order = np.argsort(codes)
+        self.rising = codes.take(self.order)
+        least, most = self.rising[[0, -1]].tolist() if len(self) else (0, 0)
+        self._below: int = least - 1  # Codes beyond either end fall on a -1 too.
+        self._by_code: Rows = np.full(most - least + 3, -1)
+        self._by_code[codes - self._below] = np.arange(len(self))

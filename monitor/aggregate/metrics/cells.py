@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
 from monitor.aggregate.stage import Stage
-from monitor.aggregate.storage.table import StateStore, Table
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.arrays import Floats, Mask, Rows
 from monitor.snapshot.stages import arm_weight
 
@@ -19,14 +18,14 @@ class Members:
     ) -> None:
         """`present` is None if all are. Unless `changing`, the stage's own summaries stay."""
         self.stage, self.rows, self._present, self.changing = stage, rows, present, changing
-        self.events = self.read(stage.cells, "events")
+        self.events = self.read("events")
         if stage.compared:
             scales = [arm_weight(stage.share, arm, stage.canaries) for arm in stage.arms]
             self.scales: Floats = np.array(scales).take(arms)
 
-    def read(self, table: Table, column: str) -> Floats:
+    def read(self, column: str) -> Floats:
         """With zeros for users who are not in their given arm in this stage."""
-        by_user: Floats = table[column].take(self.rows)
+        by_user = self.stage.cells.read(column, self.rows)
         return by_user if self._present is None else by_user * self._present
 
 
@@ -38,72 +37,57 @@ class Cell(NamedTuple):
     bases: Floats  # What the sums are divided by.
 
 
-class _State(Struct):
-    own_counts: bool = False
-
-
 class Cells:
-    """Until an event lacks its value, a metric's counts are the stage's, and it keeps none."""
+    """Columns of the stage's table. Until an event lacks its value, the stage's counts serve."""
 
-    def __init__(self, store: StateStore, name: str, stage: Stage, *, ratio: bool) -> None:
-        self.stage, self._parts = stage, ["sum", "base"] if ratio else ["sum"]
-        self._state = store.state(name, _State)
-        sums = dict.fromkeys(self._parts, np.float64)
-        self._table = store.table(name, missing=np.uint32, **sums)
-        self._counts = store.table(f"{name}/counts", count=np.float64)
-        self._excluded = store.table(f"{name}/excluded", count=np.float64, **sums)
-
-    def reserve(self, users: int) -> None:
-        for table in (self._table, self._excluded, self._counts):
-            table.reserve(users)
+    def __init__(self, name: str, stage: Stage, *, ratio: bool) -> None:
+        self._table, parts = stage.cells, ["sum", "base"] if ratio else ["sum"]
+        self._counts, self._missing = f"{name}/count", f"{name}/missing"
+        self._sums = [f"{name}/{part}" for part in parts]
+        self._excluded = [f"{name}/excluded/{part}" for part in ("count", *parts)]
 
     def keep_own_counts(self, *, alike_so_far: bool) -> None:
-        if not self._state.own_counts:
-            self._state.own_counts = True
-            if alike_so_far:
-                rows = np.arange(self.stage.cells.size)
-                self._counts.add(rows, count=self.stage.cells["events"].take(rows))
+        if self._counts not in self._table:
+            rows = np.arange(self._table.size * alike_so_far)
+            self._table.put(self._counts, rows, self._table.read("events", rows))
+            self._table.mark(rows)
 
-    def add(self, rows: Rows, amounts: list[Floats], counts: Floats | None) -> None:
-        if self._state.own_counts:
-            self._counts.add(rows, count=1.0 if counts is None else counts)
-        self._table.add(rows, **dict(zip(self._parts, amounts, strict=True)))
+    def add(self, by_user: Grouped, amounts: list[Floats], counts: Floats | float | None) -> None:
+        """With `counts` of None they stay as they are."""
+        columns: dict[str, Floats | float] = dict(zip(self._sums, amounts, strict=True))
+        if counts is not None and self._counts in self._table:
+            columns[self._counts] = counts
+        self._table.add(by_user, columns)
 
-    def add_missing(self, rows: Rows, counts: Floats | None) -> None:
-        self._table.add(rows, missing=np.uint32(1 if counts is None else counts))
+    def add_missing(self, by_user: Grouped, counts: Floats | float) -> None:
+        self._table.add(by_user, {self._missing: counts})
 
-    def amend(self, rows: Rows, amounts: list[Floats], sign: int) -> None:
-        self._table.add(rows, **self._signed(amounts, sign))
-
-    def amend_counts(self, rows: Rows, counts: Floats | float) -> None:
-        self._counts.add(rows, count=counts)
-
-    def exclude(self, rows: Rows, amounts: list[Floats], sign: int | Floats) -> None:
-        self._excluded.add(rows, count=1.0 * sign, **self._signed(amounts, sign))
+    def exclude(self, by_user: Grouped, amounts: list[Floats], times: Floats | float) -> None:
+        parts = [times, *(times * each for each in amounts)]
+        self._table.add(by_user, dict(zip(self._excluded, parts, strict=True)))
 
     def counts(self, rows: Rows) -> Floats:
-        counts: Floats = self._counts["count"].take(rows)
-        return counts
+        return self._table.read(self._counts, rows)
+
+    def set_counts(self, rows: Rows, counts: Floats) -> None:
+        self._table.put(self._counts, rows, counts)
+        self._table.mark(rows)
 
     def read(self, members: Members) -> Cell:
-        counts = members.read(self._counts, "count") if self._state.own_counts else members.events
-        return self._cell(counts, self._table, members)
+        counts = members.read(self._counts) if self._counts in self._table else members.events
+        sums, *bases = map(members.read, self._sums)
+        return Cell(counts, sums, bases[0] if bases else counts)
 
     def eligible(self, members: Members, whole: Cell) -> Cell:
         """`whole` less the events that are excluded. It is `whole` itself if none are."""
-        if not self._excluded.size or not (counts := members.read(self._excluded, "count")).any():
+        name, *parts = self._excluded
+        if name not in self._table or not np.count_nonzero(excluded := members.read(name)):
             return whole
-        excluded = self._cell(counts, self._excluded, members)
-        left = whole.counts > counts  # Rounding must leave no trace of the others.
-        counts, sums, bases = (left * (a - b) for a, b in zip(whole, excluded, strict=True))
-        return Cell(counts, sums, bases if len(self._parts) > 1 else counts)
-
-    def read_missing(self, members: Members) -> Floats:
-        return members.read(self._table, "missing")
-
-    def _cell(self, counts: Floats, table: Table, members: Members) -> Cell:
-        sums, *bases = (members.read(table, part) for part in self._parts)
+        counts = np.maximum(whole.counts - excluded, 0.0)
+        left = np.sign(counts)  # Rounding must leave no trace of the others.
+        pairs = zip(whole[1:], parts, strict=False)
+        sums, *bases = (left * (total - members.read(part)) for total, part in pairs)
         return Cell(counts, sums, bases[0] if bases else counts)
 
-    def _signed(self, amounts: list[Floats], sign: int | Floats) -> dict[str, Floats]:
-        return {part: sign * each for part, each in zip(self._parts, amounts, strict=True)}
+    def read_missing(self, members: Members) -> Floats:
+        return members.read(self._missing)

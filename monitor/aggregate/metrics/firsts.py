@@ -25,11 +25,11 @@ class Firsts:
                 self._account(stage, rows, stage.cells["arm"].take(rows), 1)
             self._cells[stage.name].reserve(users)
 
-    def add(self, stage: Stage, step: Step, rows: Rows, values: Floats) -> None:
+    def add(self, stage: Stage, step: Step, values: Floats) -> None:
         cells, (lowest, highest) = self._cells[stage.name], self.bounds
         self._account(stage, step.rows, step.arms_before, -1)
         known = np.isfinite(values)
-        rows, values = rows[known], values[known]
+        rows, values = step.visits.row[known], values[known]
         cells.mark(rows)
         cells["rank"][rows[~cells["seen"].take(rows)]] = np.inf
         cells["seen"][rows] = True

@@ -3,11 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from monitor.aggregate.metrics.entries import Entries, Tallies
+from monitor.aggregate.metrics.entries import (
+    ADDED,
+    ADDED_AND_LEFT_OUT,
+    LEFT_OUT,
+    REMOVED,
+    TAKEN_BACK,
+    Entries,
+    Tallies,
+)
 from monitor.aggregate.stage import Stage
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.aggregate.storage.table import StateStore, Table
-from monitor.arrays import Codes, Floats, Rows
+from monitor.arrays import Codes, Floats, Mask, Rows
 from monitor.snapshot.histogram import EXCLUDED, GROUPS, LAYERS
 from monitor.snapshot.weightings import DECLARED, PER_REQUEST, capped
 
@@ -28,8 +38,7 @@ class StageHistogram:
         self, store: StateStore, name: str, stage: Stage, all_users: Table, cap: float
     ) -> None:
         self.stage, self._all_users, self._cap = stage, all_users, cap
-        self.users = store.table(name, count=np.uint32)
-        self._entries = Entries(store, name)
+        self._counts, self._entries = f"{name}/values", Entries(store, name, stage.name)
         self._width = len(stage.arms)
         shape = (self._width, GROUPS)
         self._by_group = [np.zeros((0, *shape)) for _ in range(LAYERS)]  # Then by bin.
@@ -50,33 +59,38 @@ class StageHistogram:
                     self._by_group[layer][:had] = old
 
     def rebuild(self) -> None:
-        users = np.arange(self.users.size)
+        users = np.arange(self.stage.cells.size)
         places, tallies = self._entries.of(users)
         self._move(tallies, self._arms(users).take(places), self._weights(users).take(places), 1)
 
-    def add(self, step: Change, rows: Rows, bins: Rows, sign: int) -> None:
+    def add(
+        self, step: Change, by_user: Grouped, bins: Rows, sign: int, excluded: Mask | None = None
+    ) -> None:
         """Add values, or with `sign` -1 take them back. Also moves users whose arm has changed."""
-        counts = self.users["count"]
         before = self._weights(step.rows)
-        self.users.mark(step.rows)
-        (np.add.at if sign > 0 else np.subtract.at)(counts, rows, np.uint32(1))
+        self.stage.cells.add(by_user, {self._counts: sign})
         arms, after = self._arms(step.rows), self._weights(step.rows)
-        moved = np.flatnonzero((after != before) | (arms != step.arms_before))
+        moved = ((after != before) | (arms != step.arms_before)).nonzero()[0]
         if len(moved := moved[step.arms_before.take(moved) > 0]):
             places, tallies = self._entries.of(step.rows.take(moved))
             owners = moved.take(places)
             self._move(tallies, step.arms_before.take(owners), before.take(owners), -1)
             self._move(tallies, arms.take(owners), after.take(owners), 1)
 
-        self._entries.add(rows, bins, sign, excluded=False)
-        self._pour(
-            0, rows, bins, self._arms(rows), np.full(len(rows), float(sign)), self._weights(rows)
-        )
+        if by_user.distinct is not step.rows:
+            arms, after = self._arms(by_user.distinct), self._weights(by_user.distinct)
+        groups = self._groups(by_user.distinct, arms).take(by_user.places)
+        weights = after.take(by_user.places)
+        self._pour(0, groups, bins, sign, weights)
+        kinds: Rows | int = ADDED if sign > 0 else REMOVED
+        if excluded is not None and len(at := excluded.nonzero()[0]):
+            self._pour(EXCLUDED, groups.take(at), bins.take(at), sign, weights.take(at))
+            kinds = excluded * ADDED_AND_LEFT_OUT
+        self._entries.add(by_user, bins, kinds)
 
     def exclude(self, rows: Rows, bins: Rows, sign: int) -> None:
-        self._entries.add(rows, bins, sign, excluded=True)
-        counts = np.full(len(rows), float(sign))
-        self._pour(EXCLUDED, rows, bins, self._arms(rows), counts, self._weights(rows))
+        self._entries.add(Grouped(rows), bins, LEFT_OUT if sign > 0 else TAKEN_BACK)
+        self._pour(EXCLUDED, self._groups(rows, self._arms(rows)), bins, sign, self._weights(rows))
 
     def tails(self, order: Rows, starts: Rows) -> Floats:
         """By layer, start, arm and group: the weight in the bins from that place in `order` on."""
@@ -103,27 +117,34 @@ class StageHistogram:
 
     def _weights(self, rows: Rows) -> Floats:
         """The weight of each of a user's events. It moves only twice as their count doubles."""
-        counts, weights = self.users["count"].take(rows), np.ones(len(rows))
-        busy = np.flatnonzero(counts > min(self._cap, 2**32 - 1))
+        counts, weights = self.stage.cells.read(self._counts, rows), np.ones(len(rows))
+        busy = (counts > self._cap).nonzero()[0]
         if len(busy := busy[~self._all_users["anonymous"].take(rows.take(busy))]):
             fraction, power = np.frexp(counts.take(busy))
             weights[busy] = capped(np.ldexp(np.floor(4 * fraction), power - 2), self._cap)
         return weights
 
+    def _groups(self, rows: Rows, arms: Codes) -> Rows:
+        """Each user's place by arm and group. `arms` are as a stage stores them."""
+        hashes = (self._all_users["key"].take(rows) >> np.uint64(48)).view(np.intp)
+        groups: Rows = (arms.astype(np.intp) - 1) * GROUPS + (hashes & GROUPS - 1)
+        return groups
+
     def _move(self, tallies: Tallies, arms: Codes, weights: Floats, sign: int) -> None:
+        groups = self._groups(tallies.rows, arms)
         for first, counts in ((0, tallies.counts), (EXCLUDED, tallies.excluded)):
-            if counts.any():
-                self._pour(first, tallies.rows, tallies.bins, arms, sign * counts, weights)
+            if len(at := counts.nonzero()[0]):
+                parts = groups.take(at), tallies.bins.take(at), sign * counts.take(at)
+                self._pour(first, *parts, weights.take(at))
 
     def _pour(
-        self, first: int, rows: Rows, bins: Rows, arms: Codes, counts: Floats, weights: Floats
+        self, first: int, groups: Rows, bins: Rows, counts: ArrayLike, weights: Floats
     ) -> None:
-        """Add to the pair of layers that begins at `first`. `arms` are as a stage stores them."""
-        sides, keys = arms.astype(np.intp) - 1, self._all_users["key"].take(rows)
-        groups = sides * GROUPS + ((keys >> np.uint64(48)).view(np.intp) & (GROUPS - 1))
-        cells, by_bin = self._width * GROUPS * bins + groups, self._width * bins + sides
-        far = np.flatnonzero(self._is_far.take(bins))
-        for layer, amounts in ((first + DECLARED, counts * weights), (first + PER_REQUEST, counts)):
+        """Add to the pair of layers that begins at `first`."""
+        cells = self._width * GROUPS * bins + groups
+        by_bin, far = cells // GROUPS, self._is_far.take(bins).nonzero()[0]
+        each = np.full(len(bins), counts, np.float64)
+        for layer, amounts in ((first + DECLARED, each * weights), (first + PER_REQUEST, each)):
             np.add.at(self._by_group[layer].reshape(-1), cells, amounts)
             np.add.at(self.by_bin[layer].reshape(-1), by_bin, amounts)
             np.add.at(self.group_totals[layer].reshape(-1), groups, amounts)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.aggregate.storage.table import StateStore
 from monitor.aggregate.visits import Readings
 from monitor.arrays import Floats, Rows
@@ -27,7 +28,7 @@ class _State(Struct):
 class History:
     def __init__(self, store: StateStore, name: str, *, scaled: bool) -> None:
         """With `scaled`, values spread in proportion to their level."""
-        self.cells = store.table(name, count=np.uint32, sum=np.float64, base=np.float64)
+        self.cells = store.table(name)
         self._state, self._scaled, self._adopted = store.state(name, _State), scaled, False
         self.level = self.totals.level
 
@@ -45,7 +46,7 @@ class History:
             return
         rows, values = rows.take(known), readings[0].take(known)
         bases = readings[1].take(known) if len(readings) > 1 else np.ones(len(known))
-        self.cells.add(rows, count=np.uint32(1), sum=values, base=bases)
+        self.cells.add(Grouped(rows), {"count": 1.0, "sum": values, "base": bases})
         totals = map(float, (values.sum(), bases.sum(), values.min(), values.max()))
         self._state.totals += HistoryTotals(len(known), *totals)
         if not self._adopted:
@@ -55,9 +56,8 @@ class History:
         """A past of k events is shrunk by k / (k + 1), since a short one is mostly noise."""
         if (typical := self.level) is None:
             return None
-        counts = self.cells["count"].take(rows).astype(np.float64)
-        bases = self.cells["base"].take(rows)
-        excess = self.cells["sum"].take(rows) - typical * bases
+        counts, sums, bases = (self.cells.read(name, rows) for name in ("count", "sum", "base"))
+        excess = sums - typical * bases
         lifts = np.divide(excess, bases, out=np.zeros(len(rows)), where=bases > 0)
         lifts *= counts / (counts + 1)
         scaled = self._scaled and typical > 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class Block:
     spans: dict[int, slice]  # Of each arm that has a user here.
     anonymous: Mask | None  # The rows that pool events with no user, if there are any.
     stages: list[Members]
+
+    @cached_property
+    def first_levels(self) -> Rows:
+        return ACTIVITY_LEVELS * self.arms
 
     def by_one_user(self, counts: Floats) -> Floats:
         """How many of each row's events may be one user's."""
@@ -150,16 +155,20 @@ def _cubes(x: Floats, n: Floats) -> Floats:
 
 
 def _by_activity(block: Block, cell: Cell, counts: Floats, past: Past | None) -> Floats:
-    """By arm and level."""
-    at = np.flatnonzero(counts > 0)
-    counts, size = counts.take(at), (max(block.spans) + 1) * ACTIVITY_LEVELS
-    levels = np.frexp(counts)[1] + ACTIVITY_LEVELS * block.arms.take(at)
-    terms = [np.ones(len(at)), cell.sums.take(at) / counts, cell.bases.take(at) / counts]
+    """By arm and level. Level 0 stays empty: it is of the users who have no value."""
+    size, divisors = (max(block.spans) + 1) * ACTIVITY_LEVELS, np.maximum(counts, 1.0)
+    levels = np.frexp(counts)[1] + block.first_levels
+    # None stands for ones, as the bases are wherever they count one user's events.
+    bases = None if cell.bases is counts else cell.bases / divisors
+    terms = [None, cell.sums / divisors, bases]
     if past is not None:
-        terms.extend(terms[N] * past.predictors.take(at, axis=1))
-    products = np.empty((len(terms), len(terms), size))
+        terms.extend(past.predictors if bases is None else bases * past.predictors)
+    products, found = np.empty((len(terms), len(terms), size)), {}
     for one, term in enumerate(terms):
-        for other in range(one + 1):
-            amounts = term if other == ONE else term * terms[other]
-            products[one, other] = products[other, one] = np.bincount(levels, amounts, size)
+        for other, factor in enumerate(terms[: one + 1]):
+            if (pair := frozenset([id(term), id(factor)])) not in found:
+                amounts = term if factor is None else factor if term is None else term * factor
+                found[pair] = np.bincount(levels, amounts, size)
+            products[one, other] = products[other, one] = found[pair]
+    products[:, :, ::ACTIVITY_LEVELS] = 0.0
     return products.T.reshape(-1, ACTIVITY_LEVELS, len(terms), len(terms))

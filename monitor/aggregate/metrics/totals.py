@@ -12,8 +12,9 @@ from monitor.aggregate.metrics.covariates import Covariates
 from monitor.aggregate.metrics.history import History
 from monitor.aggregate.metrics.terms import Block, summarise, summarise_missing
 from monitor.aggregate.stage import Stage
+from monitor.aggregate.storage.grouped import Grouped
 from monitor.aggregate.storage.table import StateStore
-from monitor.aggregate.visits import Readings
+from monitor.aggregate.visits import Readings, Visits
 from monitor.arrays import Floats, Mask, Rows
 from monitor.contract import Metric
 from monitor.snapshot.metrics import MISSING, VIEWS, ArmSums, Sums, ValueCounts
@@ -33,7 +34,7 @@ class Totals:
         self, store: StateStore, name: str, metric: Metric, plan: Weightings, arms: range
     ) -> None:
         self.metric, self.plan = metric, plan
-        self._store, self._name = store, name
+        self._name, name = name, f"all/{name}"
         self._cells: dict[float, Cells] = {}  # By share.
         self.history = History(store, f"{name}/history", scaled=metric.kind != "rate")
         self.covariates = None
@@ -55,7 +56,6 @@ class Totals:
         for stage in stages:
             if stage.share not in self._cells:
                 self._open(stage)
-            self._cells[stage.share].reserve(users)
         self.history.cells.reserve(users)
         if self.covariates:
             self.covariates.cells.reserve(users)
@@ -65,17 +65,21 @@ class Totals:
         if not np.isfinite(readings[0]).all():
             self._cells[stage.share].keep_own_counts(alike_so_far=True)
 
-    def add(self, stage: Stage, rows: Rows, readings: Readings, counts: Floats | None) -> None:
+    def add(self, stage: Stage, visits: Visits, readings: Readings, excluded: Mask | None) -> None:
         cells, known = self._cells[stage.share], np.isfinite(readings[0])
+        by_user, counts = visits.by_user, 1.0 if visits.count is None else visits.count
+        values, amounts = readings[0], self._amounts(readings)
         if not known.all():
-            if (missing := np.isnan(readings[0])).any():
-                cells.add_missing(rows[missing], None if counts is None else counts[missing])
+            if (missing := np.isnan(values)).any():
+                cells.add_missing(by_user, counts * missing)
                 self.count_missing()
-            rows, readings = rows[known], tuple(part[known] for part in readings)
-            counts = None if counts is None else counts[known]
-        self._classify(readings[0], 1)
-        amounts = self._amounts(readings)
-        cells.add(rows, amounts if counts is None else [counts * amounts[0]], counts)
+            values, counts = values[known], counts * known
+            amounts = [np.where(known, each, 0.0) for each in amounts]
+        self._classify(values, 1)
+        cells.add(by_user, amounts if visits.count is None else [counts * amounts[0]], counts)
+        if excluded is not None and len(at := excluded.nonzero()[0]):
+            times = counts.take(at) if isinstance(counts, np.ndarray) else counts
+            cells.exclude(by_user.where(excluded), [each.take(at) for each in amounts], times)
 
     def count_missing(self) -> None:
         """From now on, summarise the share of events without a value."""
@@ -84,23 +88,21 @@ class Totals:
 
     def amend(self, stage: Stage, rows: Rows, readings: Readings, sign: int) -> None:
         """Add known values that were matched to an exposure, or with `sign` -1 take them back."""
-        cells = self._cells[stage.share]
         self._classify(readings[0], sign)
-        cells.amend(rows, self._amounts(readings), sign)
-        if self.metric.window is None:
-            cells.amend_counts(rows, float(sign))
+        amounts = [sign * each for each in self._amounts(readings)]
+        counts = sign if self.metric.window is None else None
+        self._cells[stage.share].add(Grouped(rows), amounts, counts)
 
     def closed(self, stage: Stage, rows: Rows) -> Mask:
         """In a metric with a window, a user's count is 1 once that has closed and 0 before."""
         return self._cells[stage.share].counts(rows) > 0
 
     def close(self, stage: Stage, rows: Rows, closed: Mask) -> None:
-        cells = self._cells[stage.share]
-        cells.amend_counts(rows, closed - cells.counts(rows))
+        self._cells[stage.share].set_counts(rows, closed.astype(np.float64))
 
     def exclude(self, stage: Stage, rows: Rows, readings: Readings, sign: int | Floats) -> None:
         """Leave events out of the eligible views so many times, or below 0 take them back in."""
-        self._cells[stage.share].exclude(rows, self._amounts(readings), sign)
+        self._cells[stage.share].exclude(Grouped(rows), self._amounts(readings), sign)
 
     def account(self, block: Block, sign: int) -> None:
         """Put these users' terms into their arms' summaries, or with `sign` -1 take them out."""
@@ -133,8 +135,8 @@ class Totals:
         self._peaks = [0.0] * len(self._sums)
 
     def _open(self, stage: Stage) -> None:
-        name, ratio = f"{self._name}/{stage.name}", bool(self.metric.denominator)
-        cells = self._cells[stage.share] = Cells(self._store, name, stage, ratio=ratio)
+        cells = Cells(self._name, stage, ratio=bool(self.metric.denominator))
+        self._cells[stage.share] = cells
         if self.metric.joined:
             cells.keep_own_counts(alike_so_far=False)
 

@@ -1,12 +1,9 @@
 """A hash table from 64-bit keys to rows, that works on whole arrays at a time."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from monitor.aggregate.storage.table import Table
-from monitor.arrays import Keys, Mask, Rows
+from monitor.arrays import Keys, Rows
 
 
 class Index:
@@ -68,7 +65,7 @@ class Index:
         self._slots[:] = 0
 
     def _make_room(self, more: int) -> None:
-        needed = 2 * (len(self) + more)
+        needed = 5 * (len(self) + more) // 3
         if needed < len(self._slots):
             return
         # A small table grows fourfold: rehashing costs more there than memory does.
@@ -82,20 +79,6 @@ class Index:
             missed = np.flatnonzero(slots.take(probe) != entries)
             entries, keys = entries.take(missed), keys.take(missed)
             probe = (probe.take(missed) + _stride(keys)) & wrap
-
-
-def distinct(rows: Rows) -> Rows:
-    """The distinct rows, in order."""
-    ordered = np.sort(rows.astype(np.int32))  # Much quicker than numpy.unique.
-    return ordered.compress(run_starts(ordered)).astype(np.intp)
-
-
-def run_starts(values: NDArray[Any]) -> Mask:
-    """Where a value differs from the one before it, and the first."""
-    first = np.empty(len(values), np.bool_)
-    first[:1] = True
-    np.not_equal(values[1:], values[:-1], out=first[1:])
-    return first
 
 
 def _start(keys: Keys, wrap: int) -> Rows:

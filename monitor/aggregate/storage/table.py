@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from monitor.arrays import Rows
+from monitor.aggregate.storage.grouped import Grouped
+from monitor.arrays import Floats, Rows
 
 Changes = dict[str, NDArray[Any]]
 State = TypeVar("State", bound=msgspec.Struct)
@@ -19,15 +20,33 @@ State = TypeVar("State", bound=msgspec.Struct)
 STRIPES, _BLOCK = 512, 256
 _METADATA, _ROWS, _SIZE, _ERA = "facts", "_rows", "_size", "era"
 _MAPPED_FROM, _HUGE_FROM = 1 << 18, 1 << 24  # Bytes.
+_KINDS = np.uint8, np.uint16, np.uint32, np.float32, np.float64  # From the narrowest.
 
 
 class Table:
-    """Columns that share their rows. A row that was never written is zero and takes no memory."""
+    """Columns that share their rows. A row that was never written is zero and takes no memory.
+
+    A column of numbers that is written by `put` or `add` need not be declared. It has the narrowest
+    type that holds all its values exactly, so most counts take one byte.
+
+    >>> table, rows = Table(), np.arange(2)
+    >>> _ = table.append(2)
+    >>> for values in ([3.0, 255.0], [3.0, 256.0], [0.1, 256.0]):
+    ...     table.put("n", rows, np.array(values))
+    ...     print(table["n"].dtype, table.read("n", rows).tolist())
+    uint8 [3.0, 255.0]
+    uint16 [3.0, 256.0]
+    float64 [0.1, 256.0]
+    """
 
     def __init__(self) -> None:
         self.size = 0  # One past the last row written.
         self._columns: dict[str, NDArray[Any]] = {}
         self._changed = np.zeros(0, np.bool_)
+        self._appended: int | None = None  # All rows from here on have changed too.
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """The column itself. Whoever writes to it must `mark` the rows."""
@@ -54,32 +73,53 @@ class Table:
             self._changed[rows] = True
             self.size = max(self.size, int(rows.max()) + 1)
 
-    def add(self, rows: Rows, **amounts: Any) -> None:
-        """Add to these columns. A row may occur several times."""
-        self.mark(rows)
+    def read(self, name: str, rows: Rows) -> Floats:
+        if name not in self._columns:
+            return np.zeros(len(rows))
+        return self._columns[name].take(rows).astype(np.float64, copy=False)
+
+    def put(self, name: str, rows: Rows | slice, values: NDArray[Any]) -> None:
+        """The caller must `mark` the rows."""
+        self.declare(name, _KINDS[0])
+        if (kind := self._columns[name].dtype) != np.float64:
+            with np.errstate(invalid="ignore", over="ignore"):
+                for wider in (kind, *_KINDS):
+                    narrowed = values.astype(wider)
+                    if not np.count_nonzero(narrowed != values) and np.can_cast(kind, wider):
+                        break
+            values = narrowed
+            self._widen(name, values.dtype)
+        self._columns[name][rows] = values
+
+    def add(self, by_row: Grouped, amounts: Mapping[str, Floats | float]) -> None:
+        """Add each event's amounts to its row of these columns."""
+        rows = by_row.distinct
         for name, each in amounts.items():
-            np.add.at(self._columns[name], rows, each)
+            self.put(name, rows, self.read(name, rows) + by_row.sums(each))
+        self.mark(rows)
 
     def write_round(
         self, written: int, count: int, capacity: int, columns: Mapping[str, Any]
-    ) -> Rows:
-        """Write `count` rows of a ring buffer that has had `written`, and return their places."""
-        at = np.arange(written, written + count)
-        rows: Rows | slice = slice(written % capacity, written % capacity + count)
-        if written + count > capacity:
-            at %= capacity
-            rows = at if written % capacity + count > capacity else rows
+    ) -> None:
+        """Write `count` rows of a ring buffer that has had `written`."""
         self.reserve(min(written + count, capacity))
-        self.mark(at)
-        for name, values in columns.items():
-            self._columns[name][rows] = values  # Of several writes to one place the last stays.
-        return at
+        done = 0
+        while done < count:
+            start = (written + done) % capacity
+            rows = slice(start, min(start + count - done, capacity))
+            part = slice(done, done := done + rows.stop - start)
+            self._changed[rows], self.size = True, max(self.size, rows.stop)
+            for name, values in columns.items():
+                self._columns[name][rows] = values[part]
 
-    def replace(self, old: str, new: str, values: NDArray[Any]) -> None:
-        """Put a column of these values in the place of another."""
-        del self._columns[old]
-        self.declare(new, np.dtype((values.dtype, values.shape[1:])))
-        self._columns[new][: len(values)] = values
+    def replace(self, name: str, values: NDArray[Any]) -> None:
+        """Make this column one of these values, and of their type."""
+        self.drop(name)
+        self.declare(name, np.dtype((values.dtype, values.shape[1:])))
+        self._columns[name][: len(values)] = values
+
+    def drop(self, name: str) -> None:
+        self._columns.pop(name, None)
 
     def detach(self) -> None:
         """Move to copies of the columns, so that the views taken so far stay as they are."""
@@ -89,26 +129,29 @@ class Table:
     def append(self, count: int) -> slice:
         added = slice(self.size, self.size + count)
         self.reserve(added.stop)
-        self._changed[added] = True
+        self._appended = self.size if self._appended is None else self._appended
         self.size = added.stop
         return added
 
     def clear(self) -> None:
         """Forget all rows of a table that is only appended to."""
-        self._changed[:] = False
-        self.size = 0
+        self.size = self._appended = 0
 
     def weigh(self) -> tuple[int, int]:
         """The bytes of the changed rows, and of all."""
         width = sum(column.strides[0] for column in self._columns.values())
-        return width * int(np.count_nonzero(self._changed[: self.size])), width * self.size
+        old = self.size if self._appended is None else self._appended
+        changed = int(np.count_nonzero(self._changed[:old])) + self.size - old
+        return width * changed, width * self.size
 
     def changes(self, stripes: range) -> Changes:
-        changed = self._changed[: self.size]
+        old, self._appended = self.size if self._appended is None else self._appended, None
+        changed = np.ones(self.size, np.bool_)
+        changed[:old] = self._changed[:old]
+        self._changed[self._changed[: self.size].nonzero()] = False
         for turn in range(0, self.size, STRIPES * _BLOCK):
             changed[turn + stripes.start * _BLOCK : turn + stripes.stop * _BLOCK] = True
-        rows = np.flatnonzero(changed)
-        changed[rows] = False
+        rows = changed.nonzero()[0]
         parts: Changes = {_SIZE: np.array([self.size])}
         if len(rows):
             parts |= {name: column.take(rows, axis=0) for name, column in self._columns.items()}
@@ -123,7 +166,13 @@ class Table:
         rows = parts.pop(_ROWS, slice(size))
         for name, values in parts.items():
             self.declare(name, np.dtype((values.dtype, values.shape[1:])))
+            self._widen(name, np.promote_types(self._columns[name].dtype, values.dtype))
             self._columns[name][rows] = values
+
+    def _widen(self, name: str, kind: np.dtype[Any]) -> None:
+        if (column := self._columns[name]).dtype != kind:
+            self._columns[name] = _zeros(len(column), kind)
+            self._columns[name][: self.size] = column[: self.size]
 
     def _grown(self, column: NDArray[Any], capacity: int) -> NDArray[Any]:
         grown = _zeros(capacity, np.dtype((column.dtype, column.shape[1:])))
@@ -143,7 +192,7 @@ class StateStore:
             self._apply(changes)
 
     def table(self, name: str, **columns: DTypeLike) -> Table:
-        table = self.tables.setdefault(name, Table())
+        table = self.tables[name] = self.tables.get(name) or Table()
         for column, kind in columns.items():
             table.declare(column, kind)
         return table
