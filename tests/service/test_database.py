@@ -79,7 +79,7 @@ def test_no_checkpoint_writes_it_all_and_any_can_be_the_last(store, monkeypatch)
     store.save(RUN, REPORT, experiment)
     lengths = []
     for step in range(1, 60):
-        visit(experiment, random.integers(10_000 + 20 * step, size=500), step)
+        visit(experiment, random.integers(10_000 + 20 * step, size=800), step)
         changed, whole = experiment.weigh()
         store.save(RUN, REPORT, experiment)
         saved = list(store.changes(RUN))
