@@ -261,20 +261,22 @@ class Aggregator:
         self._await_canary(events)
 
     def _await_canary(self, events: Events) -> None:
-        while events and self.arrival.is_waiting:
-            if (at := self.arrival.next_sighting(events, self.intake.shares)) is None:
+        arrival, shares, counted, searched = self.arrival, self.intake.shares, 0, 0
+        while arrival.is_waiting and searched < len(events):
+            if (at := arrival.next_sighting(events[searched:], shares)) is None:
                 break
-            if at:
-                self._count(events[:at])
+            at, searched = searched + at, searched + at + 1
+            clocks = [stage.state.clock for stage in self._cohort.stages]
+            if counted < at and arrival.may_hold_absence(clocks, events.time[counted:at]):
+                self._count(events[counted:at])
+                counted = at
             stages = (stage.snapshot() for stage in self._cohort.stages)
-            absent_until = self.arrival.sight(stages, float(events.time[at]))
+            absent_until = arrival.sight(stages, float(events.time[at]))
             if absent_until is not None and not self._state.shard:  # Its decider says when.
                 self._forget()
-                self.intake.shares.begin_after(absent_until)
-            self._count(events[at : at + 1])
-            events = events[at + 1 :]
-        if events:
-            self._count(events)
+                (shares := self.intake.shares).begin_after(absent_until)
+        if counted < len(events):
+            self._count(events[counted:] if counted else events)
 
     def _forget(self) -> None:
         """What the control served alone has nothing to be compared with, so it is forgotten."""

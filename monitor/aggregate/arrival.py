@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
@@ -10,9 +10,10 @@ from msgspec import Struct
 from monitor.aggregate.shares import Shares
 from monitor.aggregate.storage.table import StateStore
 from monitor.aggregate.visits import Visits
-from monitor.arrays import CONTROL
+from monitor.arrays import CONTROL, Floats
 from monitor.contract import Contract, Run
 from monitor.events.batch import Events, Rejection
+from monitor.snapshot.clock import Clock
 from monitor.snapshot.snapshot import Sightings, Snapshot
 from monitor.snapshot.stages import StageCounts
 
@@ -108,6 +109,12 @@ class Arrival:
         if self.sightings and (counts & (events.share > 0))[before].any():
             self._state.sightings = Sightings(self.sightings.events, announced=True)
         return found[0] if found else None
+
+    def may_hold_absence(self, clocks: Collection[Clock], times: Floats) -> bool:
+        """Whether the stages so far and events at these times together last long enough for one."""
+        start = np.fmin.reduce(times, initial=min((each.start for each in clocks), default=np.inf))
+        end = np.fmax.reduce(times, initial=max((each.end for each in clocks), default=-np.inf))
+        return bool(end - start >= self._absent_seconds)
 
     def sight(self, stages: Iterable[StageCounts], time: float) -> float | None:
         """Note a sighting. If the canary had been absent, returns until when."""

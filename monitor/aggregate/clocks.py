@@ -20,6 +20,7 @@ _TOLERANCE_STEPS = 6  # In a sparse log, the tolerance is so many of the usual s
 # votes than so many seconds of the log usually hold.
 _CHUNK_SECONDS, _MOST_VOTES = 15.0, 256
 _HALF_HOUR, _DAY = 1800.0, 86_400.0
+_FEW_VOTES = 64  # So many are counted one by one, where some of them are in doubt.
 _POLLED = 3 * _BLOCK  # Events, of all shards together, that vote on the log's start and on its end.
 _MOST_JUMPS = 32
 _FALLS_IN_A_ROW = 8  # By chance, a twentieth of the clocks cause so many once in 10^10 times.
@@ -124,7 +125,10 @@ class MajorityClock:
         nows = np.append(state.now, votes)
         steps = np.append(state.steps, np.abs(nows[1:] - nows[:-1]))
         if state.support < 3 or steps.max(initial=0.0) > _TOLERANCE_SECONDS / _TOLERANCE_STEPS:
-            return np.array([self._standing(), *map(self._count, votes.tolist())]).T
+            if len(votes) <= _FEW_VOTES:
+                return np.array([self._standing(), *map(self._count, votes.tolist())]).T
+            first, second = map(self._standings, np.array_split(votes, 2))
+            return np.hstack([first, second[:, 1:]])
         # In a busy log whose clocks agree, `_count` accepts each vote under the least tolerance.
         peaks = np.maximum.accumulate(np.append(state.peak, votes))
         state.support, state.lead = state.support + len(votes), max(state.lead - len(votes), 0)

@@ -125,12 +125,15 @@ class TimelineTable:
         if len(visits) > _EVENTS_A_ROW * self._used:
             self._wholes = None
         compared = visits.share < 1
-        axes = [np.where(compared, ALL, PROMOTED), *slices, *self._host_segments(visits)]
-        segments = np.array(axes)
-        segments[1:, ~compared] = _NOWHERE
-        axis, events = np.nonzero(segments != _NOWHERE)
-        segments = segments[axis, events]
-        everywhere = slice(None) if len(axes) == 1 else events
+        segments = np.where(compared, ALL, PROMOTED)
+        everywhere: Rows | slice = slice(None)  # By place in `segments`: the event.
+        described = len(visits)  # The hosts come last, and have no use for wholes.
+        if others := [*slices, *self._host_segments(visits)]:
+            axes = np.array([segments, *others])
+            axes[1:, ~compared] = _NOWHERE
+            placed = (axes.reshape(-1) != _NOWHERE).nonzero()[0]
+            segments, everywhere = axes.take(placed), placed - placed // len(visits) * len(visits)
+            described = int(placed.searchsorted((1 + len(slices)) * len(visits)))
         ticks = _whole(visits.happened / TICK, UNTIMED)
         runs = np.flatnonzero(run_starts(ticks))  # They are long, where events come in order.
         ticks = bucket_starts(ticks.take(runs), now).repeat(np.append(runs[1:], len(ticks)) - runs)
@@ -149,19 +152,22 @@ class TimelineTable:
         if slices and self._contract.assignment.scheme == "per_request":
             users[:] = weights[everywhere]
         elif slices:
-            sliced = (axis > 0) & (axis <= len(slices)) & ~visits.anonymous[everywhere]
+            sliced = ~visits.anonymous[everywhere]
+            sliced[: len(visits)] = sliced[described:] = False
             users = self._firsts(pairs, sliced)
-        # The hosts come last among the axes, and have no use for wholes.
-        described = axis.searchsorted(len(slices), "right")
         wholes = (segments * (canaries + 1) + visits.served[everywhere])[:described]
-        counts = {RAW: weights[everywhere], WEIGHTED: (weights * scales)[everywhere], USERS: users}
+        counts = {RAW: weights[everywhere], WEIGHTED: (weights * scales)[everywhere]}
+        counts |= {USERS: users} if slices else {}
         for column, amounts in counts.items():
             np.add.at(self._table["counts"].reshape(-1)[column:], 3 * rows, amounts)
             if kept := self._wholes:
                 np.add.at(kept.counts.reshape(-1)[column:], 3 * wholes, amounts[:described])
 
-        def weighed(key: str) -> Floats:
-            return scales * requests * np.minimum(self._layout.channels[key].cap / repeats, 1.0)
+        caps = {key: channels.cap for key, channels in self._layout.channels.items()}
+        by_cap = {
+            cap: scales * requests * np.minimum(cap / repeats, 1.0) for cap in {*caps.values()}
+        }
+        weighed = {key: by_cap[cap] for key, cap in caps.items()}
 
         def columns() -> Iterator[tuple[int, Floats]]:
             """One at a time, so that each is added while it is in the processor's cache."""
@@ -170,14 +176,14 @@ class TimelineTable:
                 if self._contract.metrics[key].per_user:
                     once = pairs ^ scramble(visits.share[everywhere].view(np.uint64))
                     values = visits.readings[key][0][everywhere]
-                    yield from self._per_user(key, values, once, weighed(key)[everywhere])
+                    yield from self._per_user(key, values, once, weighed[key][everywhere])
                 else:
-                    for column, amounts in self._columns(key, visits, ranks.get(key), weighed(key)):
+                    for column, amounts in self._columns(key, visits, ranks.get(key), weighed[key]):
                         yield column, amounts[everywhere]
 
         for key in self._paged:
             values = visits.readings[key][0][everywhere]
-            self.add_values(key, rows, values, weighed(key)[everywhere], wholes)
+            self.add_values(key, rows, values, weighed[key][everywhere], wholes)
         times = visits.happened
         if counters := self._contract.prometheus:  # Each interval is a burst of its own.
             times = times // counters.interval * GROUPS_APART * GROUP_SECONDS + 1
@@ -201,7 +207,7 @@ class TimelineTable:
             at: Rows | slice = slice(None)
             first: Rows | slice = slice(described)
             if 4 * np.count_nonzero(some := amounts != 0) < len(amounts):  # As for failures.
-                at = np.flatnonzero(some)
+                at = some.nonzero()[0]
                 first = at[: at.searchsorted(described)]
             for each in places:
                 np.add.at(sums[column * GROUPS :], each[at], amounts[at])
@@ -241,7 +247,8 @@ class TimelineTable:
     ) -> None:
         """Add to a quantile's histograms. `wholes` are the first values' places among those."""
         known = np.flatnonzero(np.isfinite(values))
-        pages, bins = np.divmod(bin_codes(values.take(known)), PAGE)
+        pages = (codes := bin_codes(values.take(known))) // PAGE
+        bins = codes - PAGE * pages
         least = int(pages.min(initial=0))
         for page in (np.flatnonzero(np.bincount(pages - least)) + least).tolist():
             name, here = f"{self._paged[key]}{page}", np.flatnonzero(pages == page)

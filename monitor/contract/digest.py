@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+from functools import cache
 
 import msgspec
+
+_fields = cache(msgspec.structs.fields)  # It is slow, since it reads the annotations.
 
 
 def digest(section: msgspec.Struct) -> str:
@@ -20,7 +23,7 @@ def _plain(value: object) -> object:
     if isinstance(value, msgspec.Struct):
         return {
             field.name: _plain(getattr(value, field.name))
-            for field in msgspec.structs.fields(value)
+            for field in _fields(type(value))
             if getattr(value, field.name) not in (field.default, {})
         }
     if isinstance(value, dict):

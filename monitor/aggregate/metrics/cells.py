@@ -81,10 +81,10 @@ class Cells:
     def eligible(self, members: Members, whole: Cell) -> Cell:
         """`whole` less the events that are excluded. It is `whole` itself if none are."""
         name, *parts = self._excluded
-        if name not in self._table or not np.count_nonzero(excluded := members.read(name)):
+        if name not in self._table or not (excluded := members.read(name)).any():
             return whole
-        counts = np.maximum(whole.counts - excluded, 0.0)
-        left = np.sign(counts)  # Rounding must leave no trace of the others.
+        left = (whole.counts > excluded).astype(np.float64)  # Rounding must leave no trace.
+        counts = left * (whole.counts - excluded)
         pairs = zip(whole[1:], parts, strict=False)
         sums, *bases = (left * (total - members.read(part)) for total, part in pairs)
         return Cell(counts, sums, bases[0] if bases else counts)
