@@ -28,13 +28,12 @@ def start_light(*, lasting: bool) -> None:
     # Imports and decoding make many objects and no garbage, and an ending process needs no tidying.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if not lasting:
-        _reuse_memory()
+    _reuse_memory(most_kept=(64 if lasting else 256) << 20)
 
 
-def _reuse_memory() -> None:
+def _reuse_memory(most_kept: int) -> None:
     """NumPy and Arrow share one heap, which keeps what they free: a fresh page costs a fault."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_TRIM_THRESHOLD, most_kept)

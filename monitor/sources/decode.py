@@ -87,6 +87,8 @@ class Decoder:
         self._telling = [name for name in self.fields if name.partition(".")[0] not in WRAPPING]
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
+        if messages and BEFORE_JSON.match(messages[0]):  # Failing on each would be slow.
+            messages = list(map(unprefixed, messages))
         rows, odd = self._rows(messages)
         if any(BEFORE_JSON.match(messages[row]) for row in odd):
             rows, odd = self._rows(messages := list(map(unprefixed, messages)))
@@ -180,9 +182,12 @@ class Decoder:
     def _with_contents(self, outer: Decoded, contents: dict[int, Contents]) -> Decoded:
         """With the row of each envelope replaced by those of its events."""
         contents = dict(sorted(contents.items()))
-        flat, in_json = _events_of(contents, dict), _events_of(contents, bytes)
+        in_json: list[Any] = reduce(iadd, _of_kind(contents, bytes), [])
         rows, odd = self._rows(in_json)  # Of all envelopes at once, since each may hold only a few.
-        inner_faults = self._mend(inner := self._columns(rows), in_json, odd)
+        inner_faults = self._mend(columns := self._columns(rows), in_json, odd)
+        for flat in (flats := _of_kind(contents, dict)):
+            for name, column in columns.items():
+                column += [event.get(name) for event in flat]
 
         # Each new row's place among the outer rows, then the events in JSON, then the flat ones.
         places: list[int] = []
@@ -202,14 +207,12 @@ class Decoder:
         if broken := {outer.size + at: fault for at, fault in inner_faults.items()}:
             faults |= {row: broken[at] for row, at in enumerate(places) if at in broken}
 
-        columns = {name: inner[name] + [event.get(name) for event in flat] for name in self.fields}
-        if len(contents) < outer.size or (flat and in_json):
+        if len(contents) < outer.size or (flats and in_json):
             for name, column in outer.columns.items():
                 column = column + columns[name]
                 columns[name] = [column[at] for at in places]
-        firsts = [events[0] for events in contents.values()]
-        keys = _keys([each for each in firsts if isinstance(each, bytes)][:_SAMPLES])
-        keys = keys.union(outer.keys, *(each for each in firsts if isinstance(each, dict)))
+        keys = _keys(events[0] for events in _of_kind(contents, bytes)[:_SAMPLES])
+        keys = keys.union(outer.keys, *(flat[0] for flat in flats))
         return Decoded(columns, faults, keys, {row: len(each) for row, each in contents.items()})
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], list[int]]:
@@ -283,8 +286,8 @@ class _Shape:
             return self.type(*(reach(found, key) for key in self._keys))
 
 
-def _events_of(contents: dict[int, Contents], kind: type) -> list[Any]:
-    return reduce(iadd, (events for events in contents.values() if type(events[0]) is kind), [])
+def _of_kind(contents: dict[int, Contents], kind: type) -> list[Any]:
+    return [events for events in contents.values() if type(events[0]) is kind]
 
 
 def _keys(messages: Iterable[bytes]) -> frozenset[str]:

@@ -87,6 +87,28 @@ def test_a_reading_starts_inside_a_batch_and_is_of_limited_size(opened, broker, 
     assert (first.offsets[0], first.written[0]) == (7, 0.008)
 
 
+def test_confluents_messages_keep_their_partitions_offsets_and_times(broker):
+    topic, sent, found = broker.create_topic(partitions=2), set(), set()
+    with broker.producer(transactional_id=topic) as producer:
+        producer.init_transactions()
+        for turn in range(3):  # Each commit takes an offset.
+            producer.begin_transaction()
+            for part, step in [(1, 0), (0, 0), (1, 1), (0, 1)]:
+                stamp = 1000 * (len(sent) + 1)
+                producer.send(topic, b"%d" % stamp, partition=part, timestamp_ms=stamp)
+                sent.add((b"%d" % stamp, part, 3 * turn + step, stamp / 1000))
+            producer.commit_transaction()
+
+    def step():
+        own = source.read(()).messages
+        found.update(zip(own.values, own.partitions, own.offsets, own.written, strict=True))
+        return len(found) == len(sent)
+
+    with opened_with("confluent-kafka", broker.address, topic) as source:
+        eventually(step, every=0)
+    assert found == sent
+
+
 def test_aborted_transactions_are_not_read_and_leave_no_lag(opened, broker):
     topic = broker.create_topic()
     with broker.producer(transactional_id=topic) as producer:

@@ -12,7 +12,7 @@ contracts: {}
 kafka:
   servers: ""  # Required: HOST:PORT, separated by commas.
   topic: ""  # Required.
-  client: kafka-python  # Or confluent-kafka, which reads faster.
+  client: kafka-python  # Or confluent-kafka, if producers send tiny batches.
   # A Secret to mount at /etc/monitor/kafka, for MONITOR_KAFKA_CA_FILE and the like to point into.
   filesSecret: ""
 

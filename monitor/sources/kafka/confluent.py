@@ -1,14 +1,12 @@
-"""The faster client: confluent-kafka, which wraps librdkafka.
+"""The other client: confluent-kafka, which wraps librdkafka.
 
 The library looks up a consumer group named `canary-monitor`, which is never joined and needs no
 ACL. Without a CA file it trusts the system's certificates, where librdkafka finds them.
 """
 
 import uuid
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -124,13 +122,12 @@ class Confluent:
         self, paused: Collection[int], most: int, wait_seconds: float
     ) -> tuple[Messages, dict[int, int]]:
         self._fetch_only(self._offsets.keys() - paused)
-        lanes: dict[int, _Lane] = defaultdict(_Lane)
+        columns = _Columns()
         for fetched in self._consume(most, wait_seconds):
-            for part, own in groupby(fetched, Message.partition):
-                lanes[part].add(list(own))
+            columns.add(fetched)
         for part in self._consumer.position(self._named(self._fetching)):
             self._offsets[part.partition] = max(self._offsets[part.partition], part.offset)
-        return _messages(lanes), dict(self._offsets)
+        return columns.messages(), dict(self._offsets)
 
     def explain(self, error: Exception) -> str:
         if not isinstance(error, KafkaException):
@@ -184,39 +181,45 @@ def _without_errors(fetched: list[Message]) -> list[Message]:
     return [message for message in fetched if not message.error()]
 
 
-@dataclass
-class _Lane:
-    """One partition's messages, got with as few calls for each as will do."""
+class _Columns:
+    """Takes messages apart with as few calls for each as will do."""
 
-    values: list[Any] = field(default_factory=list)  # Bytes, or None.
-    offsets: list[NDArray[np.int64]] = field(default_factory=list)
-    written_ms: list[NDArray[np.int64]] = field(default_factory=list)
+    def __init__(self) -> None:
+        self._values: list[Any] = []  # Bytes, or None.
+        self._written_ms: list[NDArray[np.int64]] = []
+        # Of messages at consecutive offsets: the partition, first row, first offset and length.
+        self._runs: list[tuple[int, int, int, int]] = []
 
     def add(self, fetched: list[Message]) -> None:
         stamps = np.fromiter([each.timestamp()[1] for each in fetched], np.int64, len(fetched))
         # librdkafka gives an error no time.
-        if stamps.min() < 0 and len(sound := _without_errors(fetched)) < len(fetched):
-            return self.add(sound) if sound else None
-        first, last = fetched[0].offset(), fetched[-1].offset()
-        if last - first == len(fetched) - 1:  # Offsets only rise, so none is missing.
-            self.offsets.append(np.arange(first, last + 1))
-        else:
-            self.offsets.append(np.fromiter(map(Message.offset, fetched), np.int64))
-        self.values += map(Message.value, fetched)
-        self.written_ms.append(stamps)
-        return None
+        if (stamps < 0).any() and len(sound := _without_errors(fetched)) < len(fetched):
+            self.add(sound)
+            return
+        row = len(self._values)
+        for part, group in groupby(fetched, Message.partition):
+            own = list(group)
+            if own[-1].offset() - (first := own[0].offset()) == len(own) - 1:  # Offsets only rise.
+                self._runs.append((part, row, first, len(own)))
+            else:
+                self._runs += [(part, at, each.offset(), 1) for at, each in enumerate(own, row)]
+            row += len(own)
+        self._values += map(Message.value, fetched)
+        self._written_ms.append(stamps)
 
-
-def _messages(lanes: Mapping[int, _Lane]) -> Messages:
-    if not (parts := sorted(part for part, lane in lanes.items() if lane.values)):
-        return Messages()
-    values: list[bytes] = []
-    for own in (lanes[part].values for part in parts):
-        values += own if all(own) else [value or b"" for value in own]
-    written_ms = np.concatenate([each for part in parts for each in lanes[part].written_ms])
-    return Messages(
-        values,
-        np.repeat(np.array(parts, np.int32), [len(lanes[part].values) for part in parts]),
-        np.concatenate([each for part in parts for each in lanes[part].offsets]),
-        np.where(written_ms < 0, np.nan, written_ms / 1000),
-    )
+    def messages(self) -> Messages:
+        if not self._runs:
+            return Messages()
+        self._runs.sort()
+        values: list[bytes] = []
+        for _, row, _, size in self._runs:
+            values += self._values[row : row + size]
+        parts, rows, offsets, sizes = np.array(self._runs).T
+        steps = np.arange(len(values)) - (sizes.cumsum() - sizes).repeat(sizes)
+        written_ms = np.concatenate(self._written_ms).take(rows.repeat(sizes) + steps)
+        return Messages(
+            values if all(values) else [value or b"" for value in values],
+            parts.astype(np.int32).repeat(sizes),
+            offsets.repeat(sizes) + steps,
+            np.where(written_ms < 0, np.nan, written_ms / 1000),
+        )
