@@ -11,7 +11,7 @@ from monitor.aggregate.metrics.cells import Members
 from monitor.aggregate.metrics.firsts import Firsts
 from monitor.aggregate.metrics.quantiles import Quantiles
 from monitor.aggregate.metrics.terms import Block
-from monitor.aggregate.metrics.totals import Totals
+from monitor.aggregate.metrics.totals import Totals, account
 from monitor.aggregate.stage import Stage, Step
 from monitor.aggregate.storage.grouped import distinct
 from monitor.aggregate.storage.index import Index
@@ -275,8 +275,7 @@ class Cohort:
                     fields = stage.census(block.rows, present, block.anonymous, here)
                     for arm, span in spans.items():
                         stage.counts[arm, : len(fields)] += sign * fields[:, span].sum(axis=1)
-        for totals in ledgers:
-            totals.account(block, sign)
+        account(ledgers, block, sign)
         if not census:
             return
         for arm, span in spans.items():

@@ -163,10 +163,8 @@ class TimelineTable:
             if kept := self._wholes:
                 np.add.at(kept.counts.reshape(-1)[column:], 3 * wholes, amounts[:described])
 
-        caps = {key: channels.cap for key, channels in self._layout.channels.items()}
-        by_cap = {
-            cap: scales * requests * np.minimum(cap / repeats, 1.0) for cap in {*caps.values()}
-        }
+        caps, scaled = {key: c.cap for key, c in self._layout.channels.items()}, scales * requests
+        by_cap = {cap: scaled * np.minimum(cap / repeats, 1.0) for cap in {*caps.values()}}
         weighed = {key: by_cap[cap] for key, cap in caps.items()}
 
         def columns() -> Iterator[tuple[int, Floats]]:

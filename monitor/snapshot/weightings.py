@@ -68,13 +68,15 @@ class Weightings:
         )
 
 
-def capped(counts: Floats, cap: float) -> Floats:
+def capped(counts: Floats, cap: Floats | float) -> Floats:
     """The weight of each of a user's events, when together they count for at most `cap`."""
-    return np.ones(counts.shape) if math.isinf(cap) else cap / np.maximum(counts, cap)
+    finite = np.minimum(cap, 1e300)
+    weights: Floats = finite / np.maximum(counts, finite)
+    return weights
 
 
 def efficient(
-    counts: Floats, correlation: float, past_counts: Floats | float, levels: Floats | float
+    counts: Floats, correlation: Floats, past_counts: Floats | float, levels: Floats | float
 ) -> Floats:
     """The minimum-variance weight of each event, for users with `past_counts` events of history.
 

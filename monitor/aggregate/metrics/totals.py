@@ -4,13 +4,16 @@ A summary is a sum over users, so it is kept current by taking out the terms of 
 about to change and putting their new terms in. It can always be rebuilt from the totals.
 """
 
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 from msgspec import Struct
 
 from monitor.aggregate.metrics.cells import Cells
 from monitor.aggregate.metrics.covariates import Covariates
 from monitor.aggregate.metrics.history import History
-from monitor.aggregate.metrics.terms import Block, summarise, summarise_missing
+from monitor.aggregate.metrics.terms import Block, Inputs, summarise, summarise_missing
 from monitor.aggregate.stage import Stage
 from monitor.aggregate.storage.grouped import Grouped
 from monitor.aggregate.storage.table import StateStore
@@ -22,6 +25,7 @@ from monitor.snapshot.weightings import DECLARED, WHOLE, Weightings
 from monitor.stats.summary import N, X
 
 _MAX_CANCELLATION = 1e4  # Sums of squares this many times their residual have lost too many digits.
+_AT_ONCE = 1 << 13  # Users times metrics. So many stay in the processor's cache.
 
 
 class _State(Struct):
@@ -104,12 +108,13 @@ class Totals:
         """Leave events out of the eligible views so many times, or below 0 take them back in."""
         self._cells[stage.share].exclude(Grouped(rows), self._amounts(readings), sign)
 
-    def account(self, block: Block, sign: int) -> None:
-        """Put these users' terms into their arms' summaries, or with `sign` -1 take them out."""
+    def inputs(self, block: Block) -> Inputs:
         past = self.history.predict(block.rows)
         if self.covariates:
             past = self.covariates.added_to(past, block.rows)
-        by_arm = summarise(block, self._cells, self.plan, self._shifts, past)
+        return Inputs(self._cells, self.plan, self._shifts, past, bool(self.metric.denominator))
+
+    def account(self, block: Block, by_arm: dict[int, Sums], sign: int) -> None:
         if self.state.any_missing:
             for arm, terms in summarise_missing(block, self._cells, self.plan).items():
                 by_arm[arm][WHOLE, MISSING] = terms
@@ -147,3 +152,17 @@ class Totals:
     def _amounts(self, readings: Readings) -> list[Floats]:
         """What each event adds to a cell's sum, and to a ratio's base."""
         return list(readings[1:] if self.metric.kind == "quantile" else readings)
+
+
+def account(ledgers: Sequence[Totals], block: Block, sign: int) -> None:
+    """Put these users' terms into their arms' summaries, or with `sign` -1 take them out."""
+    by_form: dict[Hashable, list[tuple[Totals, Inputs]]] = defaultdict(list)
+    for totals in ledgers:
+        inputs = totals.inputs(block)
+        by_form[inputs.form].append((totals, inputs))
+    step = max(_AT_ONCE // len(block.rows), 1)
+    for alike in by_form.values():
+        for start in range(0, len(alike), step):
+            some, given = zip(*alike[start : start + step], strict=True)
+            for totals, by_arm in zip(some, summarise(block, given), strict=True):
+                totals.account(block, by_arm, sign)
