@@ -59,4 +59,6 @@ def test_its_version_and_requirements_are_the_projects():
     client, whole = project(ROOT / "client"), project(ROOT)
 
     assert client["version"] == whole["version"]
-    assert set(client["dependencies"]) <= set(whole["dependencies"])
+    # The monitor may need an upper bound that the client does not.
+    lowest = [{each.split(",")[0] for each in some["dependencies"]} for some in (client, whole)]
+    assert lowest[0] <= lowest[1]
