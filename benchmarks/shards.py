@@ -12,11 +12,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 
-from benchmarks.kafka import fill, own_broker
-from benchmarks.workload import CONTRACT, cpu_seconds, events, row
+from benchmarks.kafka import fill, own_broker, producer
+from benchmarks.many import MANY, splitting
+from benchmarks.workload import CONTRACT, JOINS, RATE, contract, cpu_seconds, events, logs, row
 from monitor import Contract, Run
 from monitor.cluster.messages import Ask
 from monitor.cluster.parcels import Unwrapper, wrap
@@ -29,6 +33,7 @@ from tests.parts.kafka import Broker
 from tests.parts.process import eventually
 
 EVENTS, PARTITIONS, REPEATS = 2_000_000, 6, 3
+LOAD_EVENTS = 1_000_000
 # One of 64 partitions, with 100 million users and a million events a second in all.
 USERS, EVENTS_A_SECOND = 100_000_000 // 64, 1_000_000 // 64
 SECONDS_A_CHECKPOINT, SECONDS_A_MARK = 10, 0.5
@@ -85,6 +90,70 @@ def compare_on(client: str, broker: Broker, topic: str) -> None:
         cells = [sum(seconds), seconds[0]] if workers else seconds
         name = f"  {workers} worker{'s' * (workers > 1)}" if workers else "  one process"
         row(name, *(f"{each / EVENTS * 1e6:.2f} us" for each in cells))
+
+
+class Load(NamedTuple):
+    contracts: list[str]
+    topic: str
+    sources: dict[str, str]
+
+
+def loads(broker: Broker) -> dict[str, Load]:
+    """Each has `LOAD_EVENTS` events. An unkeyed topic gets them dealt out in turn."""
+
+    def topic_of(table: pa.Table, keyed: bool) -> str:
+        topic, sender = broker.create_topic(partitions=PARTITIONS), producer(broker)
+        for batch in table.to_batches(50_000):
+            for number, event in enumerate(batch.to_pylist()):
+                where = {"key": event["user_id"]} if keyed else {"partition": number % PARTITIONS}
+                sender.produce(topic, msgspec.json.encode(event), **where)
+            assert not sender.flush(60)
+        return topic
+
+    users = events(LOAD_EVENTS, text_ids=False)["user_id"].to_numpy()
+    table = events(LOAD_EVENTS).append_column("service", pa.array(f"s{n}" for n in users % MANY))
+    keyed, unkeyed = topic_of(table, True), topic_of(table, False)
+    exposures, outcomes = (topic_of(each, True) for each in logs(LOAD_EVENTS, 0.2))
+    return {
+        "a keyed topic": Load([CONTRACT], keyed, {}),
+        "repartitioned": Load([CONTRACT], unkeyed, {}),
+        **{
+            f"a join {how}": Load([contract(RATE, lines)], exposures, {"later": outcomes})
+            for how, lines in JOINS.items()
+        },
+        f"{MANY} split a keyed topic": Load(splitting(MANY), keyed, {}),
+        "10 split it, repartitioned": Load(splitting(10), unkeyed, {}),
+    }
+
+
+def backlog_seconds(broker: Broker, load: Load, client: str, workers: int) -> list[float]:
+    """Of the monitor and then of each worker, from their start until every run has caught up."""
+    chosen, (contracts, topic, sources) = {"MONITOR_KAFKA_CLIENT": client}, load
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        if workers:
+            options = topic, contracts, "--mark-every", "5s"
+            crew = Crew(broker, Path(folder), *options, environment=chosen, sources=sources)
+            monitor = stack.enter_context(crew).decider
+        else:
+            log = ["--kafka", broker.address, "--topic", topic]
+            log += [f"--source={name}={at}" for name, at in sources.items()]
+            monitor = stack.enter_context(ForkedMonitor(Path(folder), contracts, log, chosen))
+        hired = [crew.hire(checkpoint_every="5s", session_timeout="10s") for _ in range(workers)]
+        counted = 0
+        for name in (Contract.parse(text).name for text in contracts):
+            eventually(lambda: monitor.report(name)["source"]["caught_up_at"], 900, every=0.25)  # noqa: B023
+            report = monitor.report(name)
+            counted += sum(report["events"].values())
+            counted += sum(source["events"] for source in report.get("sources", {}).values())
+        assert counted == LOAD_EVENTS, counted
+        return [spent(each) for each in (monitor, *hired)]
+
+
+def compare_loads(client: str, broker: Broker, chosen: dict[str, Load]) -> None:
+    row(f"{client}, CPU an event, with the start", "one process", "a worker", "the decider")
+    for about, load in chosen.items():
+        (alone,), (decider, worker) = (backlog_seconds(broker, load, client, n) for n in (0, 1))
+        row(f"  {about}", *(f"{s / LOAD_EVENTS * 1e6:.2f} us" for s in (alone, worker, decider)))
 
 
 def traffic(random: np.random.Generator, users: np.ndarray, first: int) -> dict:
@@ -167,6 +236,7 @@ def main() -> None:
         fill(broker, topic := broker.create_topic(partitions=PARTITIONS), events(EVENTS))
         for client in CLIENTS:
             compare_on(client, broker, topic)
+        compare_loads("confluent-kafka", broker, loads(broker))
     large_shard()
     for partitions in (4, 16, 64, 256):
         look(partitions)

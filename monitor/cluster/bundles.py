@@ -7,9 +7,35 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Rows
 from monitor.events.batch import Events
 from monitor.events.columns import Column
+
+NO_OFFSETS: Rows = np.empty(0, np.int64)
+
+
+class Steps(msgspec.Struct, frozen=True, array_like=True):
+    """Offsets in order, as a rule in a byte each.
+
+    >>> steps = Steps.of(np.array([7000, 7001, 7001, 7004]))
+    >>> len(steps.data), steps.offsets()
+    (4, array([7000, 7001, 7001, 7004]))
+    """
+
+    first: int
+    width: int
+    data: bytes
+
+    @classmethod
+    def of(cls, offsets: Rows) -> "Steps":
+        steps = np.diff(offsets, prepend=offsets[0])
+        width = np.min_scalar_type(steps.max()).itemsize
+        return cls(int(offsets[0]), width, steps.astype(f"<u{width}").tobytes())
+
+    def offsets(self) -> Rows:
+        steps = np.frombuffer(self.data, f"<u{self.width}")
+        offsets: Rows = self.first + steps.cumsum(dtype=np.int64)
+        return offsets
 
 
 class Bundle(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,6 +48,7 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     spans: dict[int, tuple[int, int]]  # By partition: the first offset, and that after the last.
     events: bytes = b""  # In Arrow's format. Each partition's are in order.
+    filtered: dict[int, Steps] = {}  # By partition, the offsets of what the filters left out.
     fields: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     rewound: bool = False
@@ -60,19 +87,28 @@ def decode_events(data: bytes, like: Events) -> tuple[Events, Floats]:
 
 
 class Backlog:
-    """One partition's events that have been read and wait for a mark, with their writing times."""
+    """One partition's events that have been read and wait for a mark, with their writing times.
+
+    Of those that the run's filters leave out, only the offsets are kept.
+    """
 
     def __init__(self, read: int) -> None:
         self.read, self.size = read, 0
         self._batches: deque[tuple[Events, Floats]] = deque()
+        self._filtered: deque[Rows] = deque()
 
-    def add(self, events: Events | None, written: Floats, read: int) -> None:
+    def add(
+        self, events: Events | None, written: Floats, read: int, filtered: Rows = NO_OFFSETS
+    ) -> None:
         """The messages below `read`, from no later than the first that is lacking."""
         if events:
             new = slice(int(events.position.searchsorted(self.read)), None)
             if written[new].size:
                 self._batches.append((events[new], written[new]))
                 self.size += written[new].size
+        if (filtered := filtered[filtered.searchsorted(self.read) :]).size:
+            self._filtered.append(filtered)
+            self.size += filtered.size
         self.read = max(self.read, read)
 
     def take(self, below: int) -> list[tuple[Events, Floats]]:
@@ -85,3 +121,13 @@ class Backlog:
             taken.append((events, written))
             self.size -= len(events)
         return taken
+
+    def take_filtered(self, below: int) -> Rows:
+        taken = [NO_OFFSETS]
+        while self._filtered and (count := int(self._filtered[0].searchsorted(below))):
+            offsets = self._filtered.popleft()
+            if count < offsets.size:
+                self._filtered.appendleft(offsets[count:])
+            taken.append(offsets[:count])
+            self.size -= count
+        return np.concatenate(taken)

@@ -109,14 +109,14 @@ class OffsetFinder:
         found = self._offsets(logs, EARLIEST if since is None else max(0, int(since * 1000)))
         return {part: at if at >= 0 else logs.end_offsets.ends[part] for part, at in found.items()}
 
-    def cut(self, logs: Logs, after: Cut, counted: int, density: float) -> Cut:
+    def cut(self, logs: Logs, after: Cut, counted: int, density: float, kept: float) -> Cut:
         """Through a backlog, the steps grow with the messages that have been `counted`.
 
-        Each holds `density` events.
+        Each holds `density` events, and the run's filters leave it the part `kept` of those.
         """
         most = MAX_STEP_A_PARTITION * len(after.offsets)
-        events = events_to_next_look(int(counted * density), GROWTH, MIN_STEP, most)
-        step = math.ceil(events / density)
+        own = events_to_next_look(int(counted * density * kept), GROWTH, MIN_STEP)
+        step = math.ceil(min(own / kept, most) / density)
         return next_cut(after, step, logs.end_offsets, partial(self._offsets, logs))
 
     def close(self) -> None:

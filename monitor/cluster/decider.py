@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.1
 _RIVAL_SECONDS = 10.0
+_SECONDS_A_SILENT_RUN = 0.02
 _REPEAT_SECONDS = 1.0  # A worker that has just started knows nothing until the next assignment.
 
 
@@ -46,7 +47,7 @@ class Decider(Poller):
         self._prepared_for = 0  # So many partitions.
         self._shuffle_prepared_for = 0
         self._number = 0
-        self._sent_at = 0.0
+        self._sent_at = self._concluded_at = 0.0
         self._next_offset: int | None = None  # Of the marks' topic, if no one else writes to it.
         self._rival_at = -math.inf
 
@@ -118,8 +119,13 @@ class Decider(Poller):
                     rounds.note_error(error, time.time())
             for answer in replies.answers:
                 answers[answer.key].append(answer)
+        # Without answers a run can only find that it is late, which many need not do so often.
+        now = time.monotonic()
+        if of_all := now - self._concluded_at >= len(self._rounds) * _SECONDS_A_SILENT_RUN:
+            self._concluded_at = now
         for key, rounds in self._rounds.items():
-            rounds.run.update(partial(self._conclude, rounds, answers[key]))
+            if of_all or key in answers:
+                rounds.run.update(partial(self._conclude, rounds, answers[key]))
 
     def _conclude(self, rounds: Rounds, answers: list[Answer]) -> None:
         try:
@@ -168,7 +174,7 @@ class Decider(Poller):
             run.update(partial(rounds.begin, logs, finder.starts(logs, run.stored.history_from)))
         if cut := run.update(partial(rounds.cut_after, logs, now)):
             if not rounds.repeats:
-                cut = finder.cut(logs, cut, rounds.counted(cut), rounds.density)
+                cut = finder.cut(logs, cut, rounds.counted(cut), rounds.density, rounds.kept)
             run.update(partial(rounds.mark, self._number, cut, now))
 
     def _send(self) -> None:

@@ -17,6 +17,8 @@ from monitor.sources.source import Position
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.1
+# Each run's checkpoint costs some milliseconds however little it holds, so many are stored seldom.
+_RUNS_AN_INTERVAL, _MAX_INTERVALS = 16, 6
 _Links = list[tuple[int, Checkpoint]]  # Each after the offset at which it begins.
 
 
@@ -75,6 +77,10 @@ class Holding:
         log.error("Counting partition %d has failed for a run", self.partition, exc_info=error)
         self.shards.pop(key, None)
         self.faults[key] = describe_fault(error)
+
+    def is_due(self, every: float) -> bool:
+        intervals = min(max(len(self.shards) / _RUNS_AN_INTERVAL, 1), _MAX_INTERVALS)
+        return time.monotonic() - self.stored_at >= every * intervals
 
     def store(self) -> None:
         """If any shard has changed, all are stored, so that none keeps old messages alive."""

@@ -1,18 +1,20 @@
 """Reads a worker's partitions once, for all the runs that are at about the same place in them."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from monitor.cluster.bundles import Backlog
+import numpy as np
+
+from monitor.cluster.bundles import NO_OFFSETS, Backlog
 from monitor.engine import Engine
 from monitor.events.times import DateOrder
-from monitor.rollout.ingestor import by_event, events_of
+from monitor.rollout.ingestor import _reject_earlier_release
+from monitor.rollout.routing import Route, Routed, by_event
 from monitor.rollout.watermark import MAX_WAITING
 from monitor.sources.decode import Decoded, Decoder
-from monitor.sources.source import Gap, Origin, Position, Reading, Source, by_partition
+from monitor.sources.source import Gap, Origin, Position, Reading, Source
 
 
 class Taker(Protocol):
@@ -51,9 +53,11 @@ class Lane:
         for taker in takers:
             self._of_run[taker.key, taker.source].append(taker)
             self._of_partition[taker.partition].append(taker)
-        fields = (each.engine.contract.fields_of(each.source) for each, *_ in self._of_run.values())
-        self._decoder = decoder(field for each in fields for field in each)
-        self._dates = {run: DateOrder() for run in self._of_run}
+        self._routes = {
+            run: Route(each.engine.contract, each.engine.run, each.source, DateOrder())
+            for run, (each, *_) in self._of_run.items()
+        }
+        self._decoder = decoder(field for each in self._routes.values() for field in each.fields)
         self._enough = MAX_WAITING // len(self._of_partition)
         self._source: Source | None = None
         self._offsets: dict[int, int] = {}
@@ -75,7 +79,7 @@ class Lane:
             ]
             if ready:
                 with guard(ready):
-                    _deliver(reading, decoded, ready, self._dates[run])
+                    _deliver(reading, decoded, ready, self._routes[run])
 
     def close(self) -> None:
         if self._source:
@@ -106,11 +110,19 @@ class Lane:
         return taker.is_hungry or taker.backlog.size < MAX_WAITING + self._enough
 
 
-def _deliver(reading: Reading, decoded: Decoded, takers: Sequence[Taker], dates: DateOrder) -> None:
+def _deliver(reading: Reading, decoded: Decoded, takers: Sequence[Taker], route: Route) -> None:
     """To takers of one run."""
-    messages, rows = reading.messages, dict(by_partition(reading.messages.partitions))
-    reading, engine = dataclasses.replace(reading, source=takers[0].source), takers[0].engine
-    events = events_of(engine, reading, decoded, messages.written, dates) if rows else None
+    messages, events, own = reading.messages, None, None
+    rows = np.empty(0, np.intp)
+    if messages.values:
+        routed = Routed(route, reading, decoded, messages.written)
+        takers[0].engine.saw_fields(routed.fields_seen)
+        own = None if route.source else routed.own  # Outcomes are counted by their source.
+        rows = np.arange(len(messages.values)) if own is None else np.flatnonzero(own)
+        events = routed.events(rows) if len(rows) else None
+    written, places = messages.written.take(rows), dict(messages.partition_rows)
+    if events:
+        _reject_earlier_release(events, written, route.run.started_at)
     for taker in takers:
         read = reading.position.offsets[taker.partition]
         for gap in reading.gaps:
@@ -119,5 +131,7 @@ def _deliver(reading: Reading, decoded: Decoded, takers: Sequence[Taker], dates:
                 gap.partition == taker.partition and (gap.rewinds or read > taker.backlog.read)
             ):
                 taker.meet(gap)
-        own = rows.get(taker.partition, slice(0))
-        taker.backlog.add(events and events[own], messages.written[own], read)
+        place = places.get(taker.partition, slice(0, 0))
+        kept = slice(*rows.searchsorted([place.start, place.stop]).tolist())
+        filtered = NO_OFFSETS if own is None else messages.offsets[place][~own[place]]
+        taker.backlog.add(events and events[kept], written[kept], read, filtered)

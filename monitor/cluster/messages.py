@@ -53,11 +53,12 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
     written_at: float | None = None  # Of the newest message that counted.
     gaps: tuple[str, ...] = ()
     rewound: bool = False  # Whether offsets that it counted have been given out again.
+    events: int = 0  # All that it has counted, whether or not they were of use.
+    filtered: int = 0  # Those of them that the run's filters left out.
     # For a repartitioned run, in place of `offset` and `span`.
     offsets: dict[int, int] = {}
     firsts: dict[str, int] = {}
     ends: dict[str, int] = {}
-    events: int = 0
 
 
 class Answer(msgspec.Struct, frozen=True, kw_only=True):

@@ -51,6 +51,7 @@ class Rounds:
     def __init__(self, run: LiveRun, sharding: Sharding, mark_every: float) -> None:
         self.run, self._sharding = run, sharding
         self.reach: Cut | None = None  # No shard is known to be, or was asked to go, beyond it.
+        self.kept = 1.0  # The part of the events that the run's filters leave it. Never 0.
         self._every = mark_every
         self._open: Round | None = None
         self._ahead: Mark | None = None
@@ -189,6 +190,9 @@ class Rounds:
             else:
                 self._open = None
                 self._patience = min(max(2 * waited, MIN_PATIENCE), MAX_PATIENCE)
+                places = [answer.place for answer in current.answers.values()]
+                filtered = sum(place.filtered for place in places)
+                self.kept = 1 - filtered / (sum(place.events for place in places) + 1)
                 if self._finish(current):
                     caught_up_at = current.cut.caught_up_at
         if missing:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from monitor.arrays import Floats, Rows, scramble
-from monitor.cluster.bundles import Backlog, Bundle, encode_events
+from monitor.cluster.bundles import Backlog, Bundle, Steps, encode_events
 from monitor.cluster.messages import Ask
 from monitor.cluster.shard import parse_contract
 from monitor.contract import Contract
@@ -108,17 +108,21 @@ class Router:
         if not (rewound or (spans and (whole or waiting >= _AT_ONCE))):
             return {}
         batches: list[tuple[Events, Floats]] = []
+        shards = self.ask.routing.shards
+        filtered: dict[int, dict[int, Steps]] = {shard: {} for shard in shards}
         for part, (_, end) in spans.items():
             taps[part].sent = end
+            if (offsets := taps[part].backlog.take_filtered(end)).size:
+                filtered[shards[part % len(shards)]][part] = Steps.of(offsets)
             for events, written in taps[part].backlog.take(end):
                 numbered = np.full(len(events), part, np.int32)
                 batches.append((dataclasses.replace(events, partition=numbered), written))
         for tap in taps.values():
             tap.gaps = []
-        shards, said = self.ask.routing.shards, tuple(gap.message for gap in gaps)
+        said = tuple(gap.message for gap in gaps)
         about = Bundle(key=self.ask.key, spans=spans, fields=self._parser.fields, gaps=said)
         return {
-            shard: replace(about, events=events, rewound=rewound)
+            shard: replace(about, events=events, filtered=filtered[shard], rewound=rewound)
             for shard, events in zip(shards, _dealt(batches, len(shards)), strict=True)
         }
 

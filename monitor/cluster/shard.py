@@ -99,12 +99,29 @@ class Shard:
         if (below := min(mark.cut[self.partition], self.backlog.read)) <= self.place.offset:
             return
         self.engine.adopt(mark.norms)
+        counted = [self.backlog.take_filtered(below)]
+        self._add_filtered(counted[0].size)
         for events, written in self.backlog.take(below):
-            self.engine.add(events)
+            self._add(events)
             self._note_written(events, written)
-            first = self.place.span[0] if self.place.span else int(events.position[0])
-            self.place = replace(self.place, span=(first, int(events.position[-1]) + 1))
+            counted.append(events.position)
+        spans = [(int(each[0]), int(each[-1]) + 1) for each in counted if each.size]
+        if spans := [*spans, *filter(None, [self.place.span])]:
+            span = min(first for first, _ in spans), max(end for _, end in spans)
+            self.place = replace(self.place, span=span)
         self.place = replace(self.place, offset=below)
+
+    def _add(self, events: Events) -> None:
+        self.engine.add(events)
+        self.place = replace(self.place, events=self.place.events + len(events))
+
+    def _add_filtered(self, count: int) -> None:
+        if count:
+            self.engine.add_filtered(count)
+            place = self.place
+            self.place = replace(
+                place, events=place.events + count, filtered=place.filtered + count
+            )
 
     def _note_written(self, events: Events, written: Floats) -> None:
         """Late outcomes are no sign that traffic goes on."""

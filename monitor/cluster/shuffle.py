@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.cluster.bundles import Backlog, Bundle, decode_events
+from monitor.cluster.bundles import NO_OFFSETS, Backlog, Bundle, decode_events
 from monitor.cluster.lane import Guard
 from monitor.cluster.messages import Ask, Mark
 from monitor.cluster.parcels import Unwrapper
 from monitor.cluster.shard import Checkpoint, Shard
-from monitor.events.batch import Events
-from monitor.rollout.audit import spans
+from monitor.rollout.audit import Offsets, spans
 from monitor.rollout.watermark import Watermark
 from monitor.sources.source import SOURCE_STRIDE, Origin, Position, Source, by_partition
 
@@ -40,8 +39,9 @@ class RoutedShard(Shard):
         rows = dict(by_partition(events.partition))
         for part, (first, end) in bundle.spans.items():
             if first <= (backlog := self._backlog(part)).read:
-                own = rows.get(part, slice(0))
-                backlog.add(events[own], written[own], end)
+                own, steps = rows.get(part, slice(0)), bundle.filtered.get(part)
+                filtered = steps.offsets() if steps else NO_OFFSETS
+                backlog.add(events[own], written[own], end, filtered)
 
     def _is_asked(self, mark: Mark) -> bool:
         return True
@@ -55,20 +55,21 @@ class RoutedShard(Shard):
             for events, written in self._backlog(part).take(offset):
                 watermark.hold(events)
                 self._note_written(events, written)
+            if (filtered := self._backlog(part).take_filtered(offset)).size:
+                self._add_filtered(filtered.size)
+                self._widen({str(part): int(filtered[0])}, {str(part): int(filtered[-1]) + 1})
             offsets[part] = max(offset, self._place_in(part))
         self.place = replace(self.place, offsets=offsets)
         if merged := watermark.flush():
-            self._add(dataclasses.replace(merged, partition=merged.partition % SOURCE_STRIDE))
+            merged = dataclasses.replace(merged, partition=merged.partition % SOURCE_STRIDE)
+            self._add(merged)
+            self._widen(*spans(self.engine.contract, merged))
 
-    def _add(self, events: Events) -> None:
-        self.engine.add(events)
-        place, (firsts, ends) = self.place, spans(self.engine.contract, events)
-        self.place = replace(
-            place,
-            firsts=firsts | place.firsts,
-            ends=place.ends | ends,
-            events=place.events + len(events),
-        )
+    def _widen(self, firsts: Offsets, ends: Offsets) -> None:
+        place = self.place
+        firsts = {name: min(at, place.firsts.get(name, at)) for name, at in firsts.items()}
+        ends = {name: max(at, place.ends.get(name, at)) for name, at in ends.items()}
+        self.place = replace(place, firsts=place.firsts | firsts, ends=place.ends | ends)
 
     def _lacks(self, offsets: dict[int, int]) -> bool:
         return any(self._backlog(part).read < offset for part, offset in offsets.items())

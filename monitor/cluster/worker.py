@@ -100,8 +100,8 @@ class Worker:
                     self._answers.append(answer)
                     busy = True
         self._reply(assignment)
-        oldest = min(self._holdings.values(), key=lambda each: each.stored_at, default=None)
-        if oldest and time.monotonic() - oldest.stored_at >= self._checkpoint_every:
+        due = (each for each in self._holdings.values() if each.is_due(self._checkpoint_every))
+        if oldest := min(due, key=lambda each: each.stored_at, default=None):
             self._store(oldest)
         return busy
 

@@ -67,7 +67,8 @@ class Crew:
         self._kafka = ["--kafka", broker.secure_address if secure else broker.servers]
         places = ["--topic", topic, *(f"--source={name}={at}" for name, at in sources.items())]
         self.log = ["--kafka", broker.servers, *places]  # For other commands, which need no secret.
-        options = [*self._kafka, *places, "--workers", self.group, "--mark-every", "0.2s", *options]
+        options = [*self._kafka, *places, "--workers", self.group, *options]
+        options += [] if "--mark-every" in options else ["--mark-every", "0.2s"]
         self.decider = ForkedMonitor(folder / "decider", contracts, options, environment)
         self._hired = []
 

@@ -33,9 +33,9 @@ class Listed:
         pass
 
 
-def shard_from(key, start, run=None):
+def shard_from(key, start, run=None, more=""):
     where = {"log": "log", "starts": {0: start}, "lane": "", "marks": ()}
-    return Shard(Ask(key=key, contract_text=contract(), run=run or Run(), **where), 0)
+    return Shard(Ask(key=key, contract_text=contract(more=more), run=run or Run(), **where), 0)
 
 
 def answer(lane, shard, cut):
@@ -66,6 +66,18 @@ def test_a_shard_that_is_past_a_mark_answers_from_where_it_is():
     lane = lanes.Lane([shard], Origin("a list", Listed), "log", Decoder)
     answer(lane, shard, 300)
     assert answer(lane, shard, 200) == (300, 300)
+
+
+def test_a_mark_may_fall_among_the_messages_that_a_filter_leaves_out():
+    arms, both = ("control", "canary"), [json.loads(line)["arm"] for line in LOG]
+    shards = [shard_from(arm, 30, more=f'[events]\nwhere.arm = "{arm}"') for arm in arms]
+    lane = lanes.Lane(shards, Origin("a list", Listed), "log", Decoder)
+    for cut in (31, 77, 78, 300):
+        for arm, shard in zip(arms, shards, strict=True):
+            own = both[30:cut].count(arm)
+            assert answer(lane, shard, cut) == (cut, own)
+            assert shard.engine.look().rejected.get("filtered", 0) == cut - 30 - own
+            assert shard.place.span == (30, cut)
 
 
 def test_what_was_written_before_a_start_is_no_evidence_though_it_is_dated_after_it():

@@ -182,6 +182,20 @@ def test_a_late_canary_is_counted_from_when_it_came(store, routed):
     assert totals(report) == (3000 - before, 2 * (3000 - before))
 
 
+@pytest.mark.parametrize("routed", [False, True])
+def test_what_a_filter_leaves_out_is_counted_once_and_spaces_the_looks(store, routed):
+    cluster, batch = Cluster(store, contract(more='[events]\nwhere.app = "shop"')), events(600)
+    batch = twice(each | {"app": "shop" if n % 4 == 1 else "blog"} for n, each in enumerate(batch))
+    for half in (batch[:600], batch[600:]):
+        cluster.send(half, lambda number: number * (1 + routed) // 2 % 3)
+        report = cluster.settle()
+    assert cluster.run.stored.sharding.routed == routed
+    assert (totals(report), report.rejected) == ((150, 300), {"filtered": 900})
+    journal = cluster.run.runner.journal
+    assert (journal.firsts, journal.offsets) == (dict.fromkeys("012", 0), dict.fromkeys("012", 400))
+    assert [rounds.kept for rounds in cluster.rounds.values()] == [pytest.approx(0.25, abs=0.01)]
+
+
 def test_outcomes_that_name_only_a_request_meet_it(store):
     cluster, batch = Cluster(store, contract(more=JUDGED)), events(600)
     cluster.send(batch, lambda number: number % 3)
