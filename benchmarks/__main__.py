@@ -13,6 +13,7 @@ NAMES = (
     "growth",
     "canaries",
     "replay",
+    "commands",
     "text",
     "memory",
     "state",

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.workload import (
+    CANARIES,
     CONTRACT,
     cpu_seconds,
     events,
@@ -16,10 +17,10 @@ from benchmarks.workload import (
     replayed,
     row,
     saved,
+    several,
 )
 
-LABELS = np.array(["control", "a", "b", "c", "d", "e"])
-FIVE = CONTRACT.replace("[0.5]", f"[0.1]\nevents.canaries = {LABELS[1:].tolist()}")
+LABELS, FIVE = np.array(["control", *CANARIES]), several(5)
 
 
 def main() -> None:

@@ -45,7 +45,7 @@ def fill(broker: Broker, topic: str, table: pa.Table) -> None:
     sender = producer(broker)
     for batch in table.to_batches(50_000):
         for event in batch.to_pylist():
-            sender.produce(topic, msgspec.json.encode(event), event["user_id"])
+            sender.produce(topic, msgspec.json.encode(event), event.get("user_id"))
         assert not sender.flush(60)
 
 

@@ -3,15 +3,12 @@
 Each is a whole command, with its start.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import CONTRACT, events, row, saved
+from benchmarks.workload import CONTRACT, command_seconds, events, row, saved
 
 EVENTS, FEW_EVENTS, ROUNDS, TARGET = 1_000_000, 1_000, 3, 0.6
 FILES = ("log.csv", "log.jsonl", "log.parquet", "shuffled.jsonl")
@@ -24,19 +21,12 @@ duckdb.sql(
 """
 
 
-def seconds(*words: object, codes: tuple[int, ...]) -> float:
-    before = sum(os.times()[2:4])
-    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True)
-    assert done.returncode in codes, done.stderr
-    return sum(os.times()[2:4]) - before
-
-
 def compare(name: str, contract: Path, log: Path) -> None:
     rounds = [  # In turn, so that a busy machine slows both alike.
         (
             # After a stop, whose code is 1, there would be no more looks to pay for.
-            seconds("-m", "monitor", "replay", contract, log, codes=(0, 3)),
-            seconds("-c", _GROUP, log, codes=(0,)),
+            command_seconds("-m", "monitor", "replay", contract, log, codes=(0, 3)),
+            command_seconds("-c", _GROUP, log),
         )
         for _ in range(ROUNDS)
     ]

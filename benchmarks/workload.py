@@ -1,6 +1,9 @@
 """The events, contracts, rivals, clock and printing that the benchmarks share."""
 
 import json
+import os
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -51,6 +54,14 @@ JOINS = {  # Lines of a contract, for the mean of the outcomes of `logs`.
     + metric("latency_ms", "mean", 0.5, _LATER + ', per_user = "sum", window = "1m"'),
     "by request": 'sources.later.request = "about"\n' + metric("latency_ms", "mean", 0.5, _LATER),
 }
+
+
+CANARIES = list("abcdefghijklmnopqrst")
+
+
+def several(count: int) -> str:
+    """`CONTRACT` for the first `count` of `CANARIES`, which have half of the users together."""
+    return CONTRACT.replace("[0.5]", f"[{0.5 / count}]\nevents.canaries = {CANARIES[:count]}")
 
 
 def copies(text: str, count: int) -> list[str]:
@@ -158,6 +169,15 @@ def cpu_seconds(job: Callable[[], object], repeats: int = 3) -> float:
         job()
         spent.append(time.process_time() - start)
     return min(spent)
+
+
+def command_seconds(*words: object, codes: tuple[int, ...] = (0,), given: str = "") -> float:
+    """The CPU time of Python with these arguments, and with `given` as its input."""
+    before = sum(os.times()[2:4])
+    command = [sys.executable, *map(str, words)]
+    done = subprocess.run(command, input=given, capture_output=True, text=True)
+    assert done.returncode in codes, done.stderr
+    return sum(os.times()[2:4]) - before
 
 
 def row(name: str, *cells: str) -> None:
