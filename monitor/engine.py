@@ -14,10 +14,10 @@ from monitor.aggregate.storage.table import STRIPES, Changes, StateStore
 from monitor.arrays import CANARY
 from monitor.contract import Contract, Run
 from monitor.decide.context import Context
-from monitor.decide.evaluate import evaluate
+from monitor.decide.look import Look, evaluate
 from monitor.decide.readout import Readout, read_out, read_out_several
 from monitor.decide.report import Reason, Report
-from monitor.decide.several import Standings, evaluate_several
+from monitor.decide.several import Standings, evaluate_several, may_decide
 from monitor.decide.verdict import Decision, Decisions
 from monitor.errors import InputError
 from monitor.events.batch import Events, Rejection
@@ -172,6 +172,17 @@ class Engine:
         if report.verdict == "promote" and report.decided and report.decided.share:
             self._aggregator.intake.shares.promote(report.decided.share)
         return report
+
+    def would_decide(self) -> bool:
+        """False only if a `look` now would not stop, and would leave the decisions as they are.
+
+        It makes every test that could decide, and costs less because it describes nothing. So it
+        does not tell of a hold that comes or goes, or of an alarm of a canary that is stopped.
+        """
+        state, snapshot = self._state, self.snapshot()
+        if state.standings is UNSET:
+            return Look(self.contract, snapshot, state.decisions).decides
+        return may_decide(self.contract, snapshot, state.standings)
 
     def readout(self) -> Readout:
         """What all events so far show, if the test has ended. It decides nothing."""

@@ -39,7 +39,7 @@ def replay(
             if runner.report.verdict == "stop":  # It is final, so only the totals can still change.
                 runner.add(events)
             else:
-                for _ in runner.count(events):
+                for _ in runner.count(events, every=runner.trail is not None):
                     pass
     runner.engine.saw_fields(log.fields.seen if isinstance(log, Log) else log.fields_seen)
     return runner.look()

@@ -29,37 +29,42 @@ def stop_alphas(estimates: Estimates) -> tuple[float, float]:
     return alpha * (1 - _LIMIT_SHARE), alpha * _LIMIT_SHARE
 
 
-def judge_guardrail(estimates: Estimates, *, fading: bool) -> Finding:
-    metric, key, view = estimates.metric, estimates.key, estimates.declared
-    for_margin, for_limit = stop_alphas(estimates)
-    alpha = estimates.context.contract.alpha  # All must pass to promote, so proofs need no split.
-    found: list[Reason | None] = []
-    if metric.max_events is not None and estimates.stats.failures:
-        found.append(
-            limits.check_max_events(key, estimates.stats.failures.count, metric.max_events)
-        )
-    tests = (
-        HarmTests(estimates, metric.margin, for_margin, fading=fading) if metric.margin else None
-    )
-    if tests:
-        least = proof.harm_level(view, metric.margin, tests.alphas.totals)
-        finding = Finding("undecided", (least, proof.safety_level(view, metric.margin, alpha)))
-        found.append(tests.breach())
-    else:
-        least, most = (proof.level(OPEN, view, None, each) for each in (for_limit, alpha))
-        finding = Finding("undecided", (least, most))
-    if metric.limit is not None:
-        found.append(limits.check_limit(estimates, metric.limit, for_limit))
-    for reason in filter(None, found):
-        (finding.holds if reason.code == "shared_limit" else finding.stops).append(reason)
-    if finding.stops:
-        finding.status = "breached"
-    elif not finding.holds:
-        if metric.max_events is not None:
-            finding.holds += filter(None, [limits.max_events_blocker(estimates)])
-        finding.holds += filter(None, [tests.suspicion() if tests else None])
-        _weigh_safety(finding, estimates)
-    return finding
+class Guardrail:
+    """Its `stops` are known at once. The proof of safety waits until the `finding` is asked for."""
+
+    def __init__(self, estimates: Estimates, *, fading: bool) -> None:
+        self._estimates, metric, failures = estimates, estimates.metric, estimates.stats.failures
+        for_margin, self._for_limit = stop_alphas(estimates)
+        found: list[Reason | None] = []
+        if metric.max_events is not None and failures:
+            found.append(limits.check_max_events(estimates.key, failures.count, metric.max_events))
+        self._tests = None
+        if metric.margin:
+            self._tests = HarmTests(estimates, metric.margin, for_margin, fading=fading)
+            found.append(self._tests.breach())
+        if metric.limit is not None:
+            found.append(limits.check_limit(estimates, metric.limit, self._for_limit))
+        self.stops = [each for each in found if each and each.code != "shared_limit"]
+        self._holds = [each for each in found if each and each.code == "shared_limit"]
+
+    def finding(self) -> Finding:
+        estimates, tests = self._estimates, self._tests
+        metric, view = estimates.metric, estimates.declared
+        alpha = estimates.context.contract.alpha  # All must pass to promote, so it is not split.
+        if tests:
+            least = proof.harm_level(view, metric.margin, tests.alphas.totals)
+            most = proof.safety_level(view, metric.margin, alpha)
+        else:
+            least, most = (proof.level(OPEN, view, None, each) for each in (self._for_limit, alpha))
+        finding = Finding("undecided", (least, most), [*self.stops], [*self._holds])
+        if finding.stops:
+            finding.status = "breached"
+        elif not finding.holds:
+            if metric.max_events is not None:
+                finding.holds += filter(None, [limits.max_events_blocker(estimates)])
+            finding.holds += filter(None, [tests.suspicion() if tests else None])
+            _weigh_safety(finding, estimates)
+        return finding
 
 
 def _weigh_safety(finding: Finding, estimates: Estimates) -> None:

@@ -12,7 +12,7 @@ from monitor.decide import proof, quality
 from monitor.decide.context import Context
 from monitor.decide.describe import intervals
 from monitor.decide.estimates import Estimates
-from monitor.decide.evaluate import evaluate
+from monitor.decide.look import evaluate
 from monitor.decide.notebook import Displayed, Line
 from monitor.decide.report import Counts, Levels, MetricReport, Reason, Value
 from monitor.decide.several import Standings, evaluate_several, said_of

@@ -14,7 +14,7 @@ from monitor.contract import Contract, Run
 from monitor.decide import proof, words
 from monitor.decide.context import Context
 from monitor.decide.estimates import Estimates
-from monitor.decide.evaluate import evaluate
+from monitor.decide.look import Look, evaluate
 from monitor.decide.progress import check_budgets
 from monitor.decide.report import Reason, Report
 from monitor.decide.verdict import Decisions
@@ -41,6 +41,17 @@ class Standings(Struct, frozen=True):
     def first(self) -> int:
         """A canary that is still served, if any is."""
         return next(iter(self.running), 0) if self.chosen is None else self.chosen
+
+
+def may_decide(contract: Contract, snapshot: Snapshot, standings: Standings) -> bool:
+    """False only if a look would leave the standings as they are, and would not stop."""
+    decisions, running = standings.decisions, standings.running
+    if decisions[standings.first].stop or not all(s.compared for s in snapshot.stages.values()):
+        return True
+    if standings.chosen is None and any(decisions[at].promote for at in running):
+        return True  # The ranking may choose it at any look.
+    terms = contract.for_one_canary
+    return any(Look(terms, pair(snapshot, at + 1), decisions[at]).decides for at in running)
 
 
 def evaluate_several(

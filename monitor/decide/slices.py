@@ -39,10 +39,13 @@ class _Figures(NamedTuple):
     relative: Bounds
 
 
-def screen(
-    context: Context, all_estimates: list[Estimates]
-) -> tuple[dict[str, Status], list[SliceReport], list[Reason]]:
-    """The exploratory metrics' statuses, the slices with the worst first, and notes."""
+class Screened(NamedTuple):
+    statuses: dict[str, Status]  # Of the exploratory metrics.
+    slices: list[SliceReport]  # The worst first.
+    notes: list[Reason]
+
+
+def screen(context: Context, all_estimates: list[Estimates]) -> Screened:
     exploratory = [each for each in all_estimates if each.metric.role == "exploratory"]
     strengths = [
         screening.log_evidence(each.declared, proof.precision(each.declared, each.metric.margin))
@@ -52,7 +55,7 @@ def screen(
     if len(numbers := windows.segments("route", "slice")):
         numbers = numbers[windows.wholes.counts[numbers, :, RAW].any(axis=1)]
     if not (exploratory or len(numbers)):
-        return {}, [], []
+        return Screened({}, [], [])
     sliced = [each for each in all_estimates if each.channels] if len(numbers) else []
     z = screening.slice_z(alpha / max(len(exploratory) + len(sliced) * len(numbers), 1))
     figures = [_describe(estimates, numbers, z) for estimates in sliced]
@@ -68,7 +71,7 @@ def screen(
     codes = np.where(np.isnan(harms), 3, np.where(discovered, harms <= 0, 2))  # Of `_STATUSES`.
     statuses = {each.key: _STATUSES[codes[at]] for at, each in enumerate(exploratory)}
     if not len(numbers):
-        return statuses, [], []
+        return Screened(statuses, [], [])
     slices = _reports(context, numbers, figures, codes[len(exploratory) :]) if figures else []
     worst = [
         Reason(
@@ -80,7 +83,7 @@ def screen(
         for each in slices[:_SLICES_NAMED]
         if each.status == "worse"
     ]
-    return statuses, slices, [*worst, *_check_mix(context, numbers)]
+    return Screened(statuses, slices, [*worst, *_check_mix(context, numbers)])
 
 
 def _describe(estimates: Estimates, numbers: Rows, z: float) -> _Figures:

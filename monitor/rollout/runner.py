@@ -65,13 +65,18 @@ class Runner:
     def journal(self) -> Journal:
         return self.audit.journal if self.audit else Journal()
 
-    def count(self, events: Events) -> Iterator[Report]:
-        """Add events, and yield the report of each look that the schedule puts among them."""
+    def count(self, events: Events, *, every: bool = True) -> Iterator[Report]:
+        """Add events, and yield the report of each look that the schedule puts among them.
+
+        Unless `every` one is wanted, a look that decides nothing gets no report. The audit log and
+        the trail then lack it, and `report` is out of date until the next `look`.
+        """
         start = 0
         for cut in self.cuts(events, self.pacer):
             self.add(events[start:cut])
             start = cut
-            yield self.look()
+            if every or self.engine.would_decide():
+                yield self.look()
         self.add(events[start:])
 
     def cuts(self, events: Events, pacer: Pacer) -> list[int]:
