@@ -25,5 +25,6 @@ and which windows are closed. These are the `Parameters`. The decider works them
 and looks only if the shards had used the same. Otherwise it asks again.
 
 In `cluster/`, `rounds.py` drives shards that each read a partition. `routed.py` drives those that
-get their events from the routers of `router.py`, through `shuffle.py`.
+get their events from the routers of `router.py`, through `shuffle.py`. Between two runs,
+`scouting.py` has the routers send the decider what the service's scout needs to see.
 """

@@ -116,7 +116,9 @@ class OffsetFinder:
         """
         most = MAX_STEP_A_PARTITION * len(after.offsets)
         own = events_to_next_look(int(counted * density * kept), GROWTH, MIN_STEP)
-        step = math.ceil(min(own / kept, most) / density)
+        return self.stride(logs, after, math.ceil(min(own / kept, most) / density))
+
+    def stride(self, logs: Logs, after: Cut, step: int) -> Cut:
         return next_cut(after, step, logs.end_offsets, partial(self._offsets, logs))
 
     def close(self) -> None:

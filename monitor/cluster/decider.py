@@ -14,11 +14,12 @@ from monitor.cluster.group import Group, Inbox, Outbox
 from monitor.cluster.messages import Answer, Assignment, Replies
 from monitor.cluster.rounds import Rounds, new_key
 from monitor.cluster.routed import RoutedRounds, rounds_of
+from monitor.cluster.scouting import Scouting
 from monitor.contract import Contract
 from monitor.errors import InputError
 from monitor.rollout.stored import Sharding
-from monitor.service.readers import Poller
-from monitor.service.run import LiveRun
+from monitor.service.readers import Follower, Poller
+from monitor.service.scout import Scout
 from monitor.sources.source import Origin, Position, Unavailable
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,9 @@ class Decider(Poller):
         super().__init__("ask the workers")
         self._group, self._topic, self._sources = group, topic, sources
         self._mark_every = mark_every
-        self._joining: deque[LiveRun] = deque()
+        self._joining: deque[Follower] = deque()
         self._rounds: dict[str, Rounds] = {}  # By key. Only this thread touches them.
+        self._scouting: dict[str, Scouting] = {}  # The same.
         self._offset_finder = OffsetFinder(group)
         self._inbox = Inbox(group, group.summaries, Replies, _WAIT_SECONDS)
         self._outbox = Outbox(group, group.marks)
@@ -74,8 +76,8 @@ class Decider(Poller):
     def sharding(self) -> Sharding:
         return Sharding(key=new_key())
 
-    def join(self, run: LiveRun) -> None:
-        self._joining.append(run)
+    def join(self, *runs: Follower) -> None:
+        self._joining.extend(runs)
 
     def start(self) -> None:
         self.thread.start()
@@ -99,8 +101,14 @@ class Decider(Poller):
     def _update_runs(self) -> None:
         runs = [*dict.fromkeys(each.run for each in self._rounds.values())]
         while self._joining:
-            runs.append(self._joining.popleft())
-        self.runs = runs = [run for run in runs if run.is_counting]
+            if isinstance(new := self._joining.popleft(), Scout):
+                key = new_key()
+                self._scouting[key] = Scouting(key, new, self._mark_every)
+            else:
+                runs.append(new)
+        runs = [run for run in runs if run.is_counting]
+        self._scouting = {k: each for k, each in self._scouting.items() if each.scout.is_counting}
+        self.runs = [*runs, *(each.scout for each in self._scouting.values())]
         self._rounds = rounds_of(runs, self._rounds, self._mark_every)
 
     def _describe(self) -> Logs:
@@ -119,6 +127,9 @@ class Decider(Poller):
                     rounds.note_error(error, time.time())
             for answer in replies.answers:
                 answers[answer.key].append(answer)
+            for bundle in replies.sightings:
+                if scouting := self._scouting.get(bundle.key):
+                    scouting.hear(bundle, time.time())
         # Without answers a run can only find that it is late, which many need not do so often.
         now = time.monotonic()
         if of_all := now - self._concluded_at >= len(self._rounds) * _SECONDS_A_SILENT_RUN:
@@ -140,7 +151,8 @@ class Decider(Poller):
         self._update_runs()
         now = time.time()
         due = [rounds for rounds in self._rounds.values() if rounds.is_due(now)]
-        if not due:
+        scouting = [each for each in self._scouting.values() if each.is_due(now)]
+        if not (due or scouting):
             return False
         exposures = self._describe()
         # By the clock, so that answers to the process before this one are not mistaken.
@@ -154,6 +166,8 @@ class Decider(Poller):
             except Unavailable as problem:  # It holds no other run, nor this one's stopgap.
                 self._shuffle_prepared_for = 0
                 rounds.run.update(partial(rounds.abandon, str(problem), now))
+        for each in scouting:
+            each.mark(self._number, exposures, self._offset_finder, now)
         return True
 
     def _mark_routed(self, rounds: RoutedRounds, exposures: Logs, now: float) -> None:
@@ -179,7 +193,8 @@ class Decider(Poller):
 
     def _send(self) -> None:
         self._update_runs()
-        asks = tuple(filter(None, (rounds.ask() for rounds in self._rounds.values())))
+        asked = (each.ask for each in self._scouting.values())
+        asks = tuple(filter(None, [*(rounds.ask() for rounds in self._rounds.values()), *asked]))
         shards = (shard for ask in asks if ask.routing for shard in ask.routing.shards)
         partitions = max(self._prepared_for, max(shards, default=0) + 1)
         sent = self._outbox.send(Assignment(topic=self._topic, partitions=partitions, asks=asks))

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from monitor.cluster.bundles import Bundle
 from monitor.contract import Run
 from monitor.sources.source import Position
 
@@ -35,6 +36,7 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
     lane: str  # Runs of one lane are at about the same place in the log, and share a reader.
     marks: tuple[Mark, ...]  # To be answered in this order.
     routing: Routing | None = None
+    scouting: bool = False  # It is no run and has no shards: routers reply with sightings.
 
 
 class Assignment(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,3 +85,4 @@ class ShardError(msgspec.Struct, frozen=True, kw_only=True):
 class Replies(msgspec.Struct, frozen=True, kw_only=True):
     answers: tuple[Answer, ...] = ()
     errors: tuple[ShardError, ...] = ()
+    sightings: tuple[Bundle, ...] = ()

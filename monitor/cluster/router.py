@@ -14,6 +14,7 @@ from monitor.cluster.shard import parse_contract
 from monitor.contract import Contract
 from monitor.engine import Engine
 from monitor.events.batch import Events
+from monitor.service.scout import sightings
 from monitor.snapshot.snapshot import MAX_FIELDS
 from monitor.sources.source import SOURCE_STRIDE, Gap
 
@@ -96,7 +97,7 @@ class Router:
         self._mark = 0
 
     def bundles(self) -> dict[int, Bundle]:
-        """What is due, by shard. Once it is taken, it counts as sent."""
+        """What is due, by shard, or at 0 for a scout. Once it is taken, it counts as sent."""
         assert self.ask.routing
         taps = {part: tap for part, tap in self.taps.items() if tap.sent < tap.goal}
         gaps = [gap for tap in taps.values() for gap in tap.gaps]
@@ -108,7 +109,7 @@ class Router:
         if not (rewound or (spans and (whole or waiting >= _AT_ONCE))):
             return {}
         batches: list[tuple[Events, Floats]] = []
-        shards = self.ask.routing.shards
+        shards = self.ask.routing.shards or (0,)
         filtered: dict[int, dict[int, Steps]] = {shard: {} for shard in shards}
         for part, (_, end) in spans.items():
             taps[part].sent = end
@@ -121,10 +122,19 @@ class Router:
             tap.gaps = []
         said = tuple(gap.message for gap in gaps)
         about = Bundle(key=self.ask.key, spans=spans, fields=self._parser.fields, gaps=said)
+        if self.ask.scouting:
+            return {0: Bundle(key=about.key, spans=spans, events=_sighted(batches))}
         return {
             shard: replace(about, events=events, filtered=filtered[shard], rewound=rewound)
             for shard, events in zip(shards, _dealt(batches, len(shards)), strict=True)
         }
+
+
+def _sighted(batches: list[tuple[Events, Floats]]) -> bytes:
+    if not batches:
+        return b""
+    seen = Events.concat([sightings(events) for events, _ in batches])
+    return encode_events(seen, seen.time)
 
 
 def _dealt(batches: list[tuple[Events, Floats]], shards: int) -> list[bytes]:

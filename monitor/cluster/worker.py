@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from monitor.cluster.bundles import Bundle
 from monitor.cluster.group import Group, Outbox, Trimmer
 from monitor.cluster.holding import Holding, describe_fault
 from monitor.cluster.lane import Lane, Taker
@@ -45,7 +46,8 @@ class Worker:
         self._shuffle = Outbox(group, group.shuffle)
         self._lanes: dict[_LaneName, Lane | ShuffleReader] = {}
         self._takers: dict[_LaneName, list[Taker]] = {}
-        self._answers: list[Answer] = []  # Not yet sent.
+        self._answers: list[Answer] = []  # Not yet sent, as are the next.
+        self._sightings: list[Bundle] = []
         self._partition_retries: dict[int, Retry] = defaultdict(
             lambda: Retry("keep a partition's state")
         )
@@ -143,7 +145,9 @@ class Worker:
     def _route(self) -> None:
         for key, router in list(self._routers.items()) if self._routing.is_due else ():
             with self._guarding_router(key):
-                if bundles := router.bundles():
+                if router.ask.scouting:
+                    self._sightings += router.bundles().values()
+                elif bundles := router.bundles():
                     with self._routing.attempt():
                         self._shuffle.send_each(bundles)
                     if self._routing.problem:
@@ -180,9 +184,12 @@ class Worker:
         errors: tuple[ShardError, ...] = ()
         if time.monotonic() - self._errors_sent_at >= 1:
             self._errors_sent_at, errors = time.monotonic(), tuple(self._errors(assignment))
-        if (self._answers or errors) and self._replying.is_due:
+        # Sightings that cannot be sent are asked for again.
+        seen, self._sightings = tuple(self._sightings), []
+        if (self._answers or errors or seen) and self._replying.is_due:
+            replies = Replies(answers=tuple(self._answers), errors=errors, sightings=seen)
             with self._replying.attempt():
-                self._outbox.send(Replies(answers=tuple(self._answers), errors=errors))
+                self._outbox.send(replies)
                 self._answers = []
         # While none can be sent, only those that are still asked for are worth keeping.
         asked = {mark.number for ask in assignment.asks for mark in ask.marks}

@@ -9,7 +9,6 @@ from monitor.contract.contract import AUTO_RUN
 from monitor.rollout.state import RolloutState
 from monitor.rollout.status import Status
 from monitor.service.experiments import Experiment, Experiments
-from monitor.service.readers import Readers
 from monitor.service.run import LiveRun
 from monitor.service.scout import Scout
 
@@ -29,9 +28,10 @@ class AutoStart:
         # Under an automatic ramp the share is ours to raise, so no canary may begin a run.
         elif scout and scout.has_seen_canary and not contract.rollout.automatic:
             experiments.replace_run(experiment, _auto_run(now, started_at=now), observing=True)
-        elif scouting and not scout and isinstance(experiments.counting, Readers):
+        elif scouting and not scout:
             origin = experiments.origin.of(contract).name
-            scout = self.scouts[contract.name] = Scout(contract, run.status, origin, ticked_at)
+            scout = Scout(contract, experiment.text, run.status, origin, ticked_at)
+            self.scouts[contract.name] = scout
             return scout
         elif state.is_untouched and run.progress.caught_up_at:
             if state.rests_on_old_events:

@@ -86,7 +86,7 @@ class Counting(Protocol):
     def sharding(self) -> Sharding | None:
         """For a new run."""
 
-    def join(self, run: LiveRun) -> None: ...
+    def join(self, *runs: Follower) -> None: ...
 
     def start(self) -> None:
         """Called once, when the stored runs have joined."""

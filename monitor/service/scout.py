@@ -1,14 +1,15 @@
 """Reads on after a run is finished or promoted, so that the next canary is not served unwatched."""
 
+import dataclasses
 import math
 import time
 
 import numpy as np
 
-from monitor.arrays import CONTROL, Floats, Keys
+from monitor.arrays import CONTROL, Floats, Keys, Rows, scramble
 from monitor.contract import Contract
 from monitor.engine import Engine
-from monitor.events.batch import Rejection
+from monitor.events.batch import Events, Rejection
 from monitor.rollout.ingestor import Ingestor
 from monitor.rollout.routing import Filtered
 from monitor.rollout.status import Status
@@ -22,10 +23,36 @@ _SPLIT_SECONDS = 120.0  # Traffic is split while both arms have served within so
 _USERS = 20  # Fewer are someone trying the canary out.
 
 
-class Scout:
-    """It counts nothing and stores nothing. It joins a reader as a run does."""
+def sightings(events: Events) -> Events:
+    """All that a scout needs of these, and no names: a few events of each arm in each second."""
+    unnamed = dataclasses.replace(events, id_text=None, user_text=None, labels={}, cost=None)
+    events = dataclasses.replace(unnamed, values={}, denominators={}, covariates={})
+    exposed = (events.rejection == Rejection.NONE) & (events.source == 0)
+    is_split = (events.share != 0) & (events.share != 1)
+    canaries = np.flatnonzero(exposed & (events.served > CONTROL) & is_split)
+    controls = np.flatnonzero(exposed & (events.served == CONTROL))
+    seconds = np.floor(np.nan_to_num(events.time))
+    visits = _users(events)[canaries] ^ scramble(seconds[canaries].view(np.uint64))
+    canaries = canaries[np.unique(visits, return_index=True)[1]]
+    return events[np.union1d(_few_a_second(canaries, seconds), _few_a_second(controls, seconds))]
 
-    def __init__(self, contract: Contract, status: Status, origin: str, now: float) -> None:
+
+def _users(events: Events) -> Keys:
+    return np.where(events.user > 0, events.user, events.position.view(np.uint64))
+
+
+def _few_a_second(rows: Rows, seconds: Floats) -> Rows:
+    rows = rows[seconds[rows].argsort(kind="stable")]
+    few: Rows = rows[np.arange(len(rows)) - seconds[rows].searchsorted(seconds[rows]) < _USERS]
+    return few
+
+
+class Scout:
+    """It counts nothing and stores nothing. It joins a reader or the decider, as a run does."""
+
+    def __init__(
+        self, contract: Contract, text: str, status: Status, origin: str, now: float
+    ) -> None:
         """`status` is that of the last run. Scouts of the same `now` can share a reader."""
         last = status.stored
         self.contract, self.is_counting, self.has_seen_canary = contract, True, False
@@ -34,15 +61,15 @@ class Scout:
         position = last.position if resumes else Position(since=since)
         seen_at = status.report.time if resumes else None
         self._engine = Engine(contract)
-        blank = StoredRun(
+        self.stored = StoredRun(
             experiment=contract.name,
             run=self._engine.run,
-            contract_text="",
+            contract_text=text,
             origin=origin,
             position=position,
             history_from=since,
         )
-        self.ingestor = Ingestor(contract, blank)
+        self.ingestor = Ingestor(contract, self.stored)
         self._last_seen = seen_at or since  # When a canary was.
         self._controls = 0  # Events since then.
         self._was_quiet = status.report.share == 0 and not status.finished
@@ -62,13 +89,14 @@ class Scout:
         now = time.time()
         if any(gap.rewinds for gap in reading.gaps):
             self.ingestor.rewind()
-        if not (events := self.ingestor.order(self._engine, reading, decoded, now, Filtered())):
-            return
-        events = events[(events.rejection == Rejection.NONE) & (events.source == 0)]
-        times = np.nan_to_num(events.time, nan=now)
-        canary = (events.served > CONTROL) & (events.share != 0) & (events.share != 1)
+        if events := self.ingestor.order(self._engine, reading, decoded, now, Filtered()):
+            self.see(sightings(events), now)
+
+    def see(self, events: Events, now: float) -> None:
+        """The next `sightings`, in time order."""
+        times, users = np.nan_to_num(events.time, nan=now), _users(events)
+        canary = events.served > CONTROL
         controls = self._controls + np.cumsum(events.served == CONTROL)
-        users = np.where(events.user > 0, events.user, events.position.view(np.uint64))
         late = canary & (times >= self._settled_at)
         self._note_split(users[late], times[late], times[events.served == CONTROL], now)
         quiet, before = max(self.contract.assignment.settle, _QUIET_SECONDS), 0
@@ -92,4 +120,4 @@ class Scout:
             self._canary_at = newest
 
     def report_problem(self, problem: str) -> None:
-        """The reader has logged it."""
+        """Whoever reads for it has logged it."""

@@ -190,7 +190,7 @@ class Service:
                 ):
                     self._catalog.retire_if_gone(name)
                     scouts += filter(None, [self._autostart.tend(experiment, now)])
-        if scouts and isinstance(self.counting, Readers):
+        if scouts:
             self.counting.join(*scouts)
         self.store.tidy(_PIECES_A_TICK)
 

@@ -1,7 +1,7 @@
 """A decider, routers and shards in one process, on lists for topics and a clock that is moved."""
 
 import json
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -19,7 +19,6 @@ from monitor.rollout.status import Timing
 from monitor.rollout.stored import Sharding, StoredRun
 from monitor.service.run import FairLock, Host, LiveRun
 from monitor.service.store.blobs import seal, unseal
-from monitor.service.store.database import Store
 from monitor.sources.decode import Decoder
 from monitor.sources.source import SOURCE_STRIDE, EndOffsets, Messages, Origin, Position, Reading
 from tests.parts.traffic import LONG_AGO, NAME, contract, events
@@ -111,12 +110,6 @@ class Cluster:
         origin = Origin("a list", lambda position: Listed(self.log[part], position))
         if taker.is_hungry:
             Lane([taker], origin, "log", Decoder).read(lambda _: nullcontext())
-
-
-@pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path)) as store:
-        yield store
 
 
 def twice(batch):

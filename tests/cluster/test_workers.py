@@ -200,6 +200,44 @@ def test_a_backlog_is_looked_at_on_the_way_and_so_is_a_new_topic(broker, tmp_pat
         assert sum(crew.caught_up(NAME)["events"].values()) == 100
 
 
+def test_the_next_canary_begins_a_run_and_one_that_outlasts_it_is_told_of(broker, tmp_path):
+    """Each arm writes to a partition of its own, so that neither partition tells the story."""
+
+    def serve(*given, **named):
+        batch = events(*given, **named)
+        broker.produce(topic, batch, partition=lambda event: int(event["arm"] == "canary"))
+
+    def finish():
+        crew.decider.http.post(f"/v1/experiments/{NAME}/finish").raise_for_status()
+
+    def is_unwatched():
+        series = f'canary_unwatched{{experiment="{NAME}"}} 1.0'
+        return series in crew.decider.http.get("/metrics").text
+
+    topic, now = broker.create_topic(partitions=2), time.time()
+    serve(200, start=now - 400)
+    with Crew(broker, tmp_path, topic, [contract(more="[assignment]\nsettle = 0")]) as crew:
+        first = crew.hire()
+        crew.caught_up(NAME)
+        finish()
+        serve(300, first=1000, start=now - 320, step=1, share=0)
+        assert first.end() == 0
+        serve(100, first=2000, start=now - 15)
+        crew.hire()
+        report = crew.until(NAME, lambda report: report["run"])
+        assert (report["run"][:5], report["published_share"]) == ("auto~", 0)
+
+        serve(1000, 0.5, first=3000, start=time.time(), step=0)
+        crew.until(NAME, verdict("stop"))
+        serve(100, first=4000, start=time.time(), step=0)
+        assert sum(crew.caught_up(NAME)["events"].values()) == 1100  # A stop is still counted.
+        finish()
+        assert not is_unwatched()
+        serve(200, first=5000, start=time.time(), step=0)
+        eventually(is_unwatched, PATIENCE)
+        assert crew.decider.report(NAME)["run"] == report["run"]
+
+
 def test_what_cannot_work_is_named(broker, tmp_path):
     topic = broker.create_topic()
     with Crew(broker, tmp_path, topic, [contract()]) as crew:
