@@ -17,7 +17,7 @@ from monitor.errors import InputError
 from monitor.evaluation import methods, outcomes, repeats, where
 from monitor.evaluation.claims import Looks, Question
 from monitor.evaluation.measures import Measured, policies, treated
-from monitor.evaluation.metrics import Findings, judge_metrics
+from monitor.evaluation.metrics import Findings, add_p_values, judge_metrics
 from monitor.evaluation.pairing import Pairing
 from monitor.evaluation.recording import record, variation
 from monitor.evaluation.report import Comparison, Spread
@@ -83,7 +83,7 @@ def comparison(
     """`history` is None without a ledger. `provenance` goes into the record as it is."""
     contract, score, pairing = evidence.contract, evidence.score, evidence.pairing
     paired, measures, decision = contract.paired, evidence.measures, decide(evidence, looks)
-    findings = decision.findings
+    add_p_values(findings := decision.findings, contract.alpha)
     if score not in findings.questions:
         example = _example(evidence, pairing.states != outcomes.VALID)
         raise InputError(f"no pair has a {score!r} on both sides.{example}")

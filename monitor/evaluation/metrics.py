@@ -48,7 +48,6 @@ def judge_metrics(contract: Contract, measures: dict[str, Measured], looks: Look
                 message = f"{name} has a max_events, which can pass only when every item is in."
                 findings.reasons.append(Reason(code="undecided", metric=name, message=message))
         findings.results[name] = result
-    _adjust(findings.results, contract.alpha)
     return findings
 
 
@@ -95,7 +94,6 @@ def _with_figures(result: MetricResult, question: Question, contract: Contract) 
         relative=question.effects.relative(alpha),
         relative_margin=question.relative,
         boundary=question.boundary,
-        p=question.p(),
     )
 
 
@@ -143,8 +141,14 @@ def _count_events(
     return replace(result, failing_events=count, status="breached")
 
 
-def _adjust(results: dict[str, MetricResult], alpha: float) -> None:
-    """A metric without a p-value stays in its family: the family was declared beforehand."""
+def add_p_values(findings: Findings, alpha: float) -> None:
+    """They decide no verdict, and take long to find, so only a report has them.
+
+    A metric without a p-value stays in its family: the family was declared beforehand.
+    """
+    results = findings.results
+    for name, question in findings.questions.items():
+        results[name] = replace(results[name], p=question.p())
     for role, adjust in (("secondary", holm), ("exploratory", benjamini_hochberg)):
         family = {name: result for name, result in results.items() if result.role == role}
         p_values = [1.0 if result.p is None else result.p for result in family.values()]

@@ -281,6 +281,8 @@ def _name(item: Any) -> str:
 
 
 def _number(row: Row, field: str) -> float:
+    if isinstance(value := row.get(field), int | float) and abs(value) < 2**53:
+        return float(value)
     column = Columns(as_columns([row])).get(field)
     return float(read_numbers(pa.nulls(1) if column is None else column)[0])
 

@@ -19,7 +19,7 @@ def wilson(hits: Floats, trials: Floats, alpha: float, most: float | None = None
     >>> round(found.lower, 3), round(found.upper, 3)
     (0.32, 0.807)
     """
-    from scipy.stats import binomtest, norm, t
+    from scipy.special import ndtri, stdtrit  # `scipy.stats` is much slower to import.
 
     total = float(trials.sum())
     if total <= 0:
@@ -29,16 +29,18 @@ def wilson(hits: Floats, trials: Floats, alpha: float, most: float | None = None
         pulls = (hits - rate * trials) / np.maximum(total - trials, 1e-9)
         variance = float(pulls @ pulls)
         if freedom and variance > 1e-20:
-            doubt = float(norm.ppf(alpha / 2) / t.ppf(alpha / 2, freedom)) ** 2
+            doubt = float(ndtri(alpha / 2) / stdtrit(freedom, alpha / 2)) ** 2
             size = min(size, rate * (1 - rate) / variance) * doubt
         else:
             size = freedom + 1
-    count = max(1, round(size))
-    lower, upper = (
-        binomtest(whole(round(rate * count, 6)), count).proportion_ci(1 - alpha, "wilson")
-        for whole in (math.floor, math.ceil)
-    )
-    return Interval(rate, float(lower.low), float(upper.high))
+    count, z = max(1, round(size)), -float(ndtri(alpha / 2))
+    successes = round(rate * count, 6)
+
+    def lowest(hit: int) -> float:
+        spread = z * math.sqrt(hit * (count - hit) / count + z * z / 4)
+        return (hit + z * z / 2 - spread) / (count + z * z) if hit else 0.0
+
+    return Interval(rate, lowest(math.floor(successes)), 1 - lowest(count - math.ceil(successes)))
 
 
 def mcnemar(baseline_only: int, candidate_only: int) -> tuple[float, float]:
@@ -47,12 +49,12 @@ def mcnemar(baseline_only: int, candidate_only: int) -> tuple[float, float]:
     >>> [round(p, 4) for p in mcnemar(1, 4)]
     [0.375, 0.1797]
     """
-    from scipy.stats import binomtest, chisquare
+    from scipy.special import bdtr, chdtrc
 
-    if not baseline_only + candidate_only:
+    if not (pairs := baseline_only + candidate_only):
         return 1.0, 1.0
-    exact = binomtest(candidate_only, baseline_only + candidate_only).pvalue
-    return float(exact), float(chisquare([baseline_only, candidate_only]).pvalue)
+    exact = min(2 * float(bdtr(min(baseline_only, candidate_only), pairs, 0.5)), 1.0)
+    return exact, float(chdtrc(1, (baseline_only - candidate_only) ** 2 / pairs))
 
 
 def kappa(first: Rows, second: Rows, agreement: Interval) -> Interval:
