@@ -54,7 +54,7 @@ class Ingestor:
         self._contract, self._stored = contract, stored
         self.zone_shift, self._zones = stored.zone_shift, ZoneFinder()
         self._arm_zones = ZoneFinder(), ZoneFinder()
-        self.turns = Turns(contract)
+        self.turns = Turns(contract, stored.run)
         self._routes = {
             at: Route(contract, stored.run, at, DateOrder()) for at in (None, *contract.sources)
         }
@@ -133,7 +133,7 @@ class Ingestor:
         """Count what has been taken, as far as the next look. True if more is left."""
         cut = None
         if ready := self._ready:
-            cut = self.turns.next_look(ready, self._cuts, runner.state)
+            cut = self.turns.next_look(len(ready), self._cuts, runner.state)
             if cut is None:
                 events, self._ready, runner.pacer = ready, None, self._pacer
             else:
@@ -185,10 +185,11 @@ class Ingestor:
         if events:
             self._pacer = replace(runner.pacer)
             self._cuts = _between_messages(events, runner.cuts(events, self._pacer))
+            self.turns.take(events, self._cuts, runner.state)
 
     def _look(self, runner: Runner) -> None:
         runner.look()
-        self.turns.looked()
+        self.turns.looked(at_end=not self._ready)
 
     def _events(
         self,

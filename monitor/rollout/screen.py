@@ -1,144 +1,157 @@
-"""A cheap test of whether new events may change a verdict, for runs that must share their looks.
+"""Says at which of a run's looks it might be stopped, for a small part of what they would cost.
 
-It decides nothing, and only says which look cannot wait. So it needs no guarantee: a false alarm
-costs a look, and harm that it misses is found by the next routine one.
+Its tests are the scan's, with lower bars and with no allowance for bursts, hosts or warm-up. It
+decides nothing: a false alarm only costs a look. It is no proof, so `studies/turns.py` checks it.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from functools import cached_property
 
 import numpy as np
 
-from monitor.arrays import CANARY, NO_ARM, Floats
-from monitor.contract import Contract, Metric
+from monitor.arrays import CANARY, NO_ARM, Mask, Rows
+from monitor.contract import Contract, Metric, Run
 from monitor.decide.report import MetricReport, Report
-from monitor.events.batch import UNMEASURED, Events, Rejection
+from monitor.events.batch import Events, Rejection
+from monitor.rollout.signals import Signaller
+from monitor.rollout.windows import Windows
+from monitor.snapshot.timeline import ALL, TICK
 
-_ALARM = 3.5  # Standard errors, between events. Those of a stop are between users, and wider.
-_NEAR = 0.6  # Of the way from a margin or a limit to where an interval would be past it.
-_REMEMBERED = 2000  # Earlier events, whose level the new ones are held against.
-_TINY = 1e-300
+_WINDOWS, _SEGMENTS = 0.1, 0.2  # The parts of alpha that set their bars. The scan gives them less.
+_WITH_HISTORY = 0.7  # Of the bar for the whole run, whose test history makes sharper.
+_NEAR = 0.6  # Of the way from a margin or a limit to an interval that is past it.
+_MAX_LATE = 0.05  # Of the events. Its windows go by their order, and the scan's by their times.
+_AT_ONCE, _CELLS_AT_ONCE = 1 << 14, 1000  # Events; and looks times segments.
+_UNCOUNTED = (
+    Rejection.FILTERED,
+    Rejection.DUPLICATE,
+    Rejection.OTHER_ARM,
+    Rejection.OUTSIDE_ROLLOUT,
+)
+_COUNTS = ~np.isin(np.arange(len(Rejection)), _UNCOUNTED)
 
 
 class Screen:
-    """For each series it keeps a count, a sum and a sum of squares by arm. More is worse."""
-
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, run: Run) -> None:
+        self._contract, self._started_at = contract, run.started_at or -math.inf
         self._metrics = {name: each for name, each in contract.metrics.items() if each.decides}
         # What stops these does not show in the events' own values.
-        self._is_blind = bool(
+        self.is_blind = bool(
             contract.canaries > 1
             or contract.prometheus
             or contract.rollout.max_cost
             or any(each.joined or each.delay for each in self._metrics.values())
         )
-        self._first_share = next((share for share in contract.rollout.shares if share > 0), 0.0)
-        self._earlier: Floats | float = 0.0
-        self._since_look: Floats | float = 0.0
+        self._is_partial = not all(_is_covered(contract, each) for each in self._metrics.values())
+        self._alpha = contract.alpha / max(len(self._metrics), 1)
+        self._windows = Windows()
+        self._share: float | None = None
+        self._canary_from = math.inf  # The time of its first event.
+        self._latest, self._late = -math.inf, 0  # The last batch's time, and the late events.
+        self._has_history = False
+        announced = run.started_at is not None and not run.began_by_itself
+        self._expects_canary = announced or bool(contract.rollout.schedule)
 
-    def looked(self) -> None:
-        sums = np.asarray(self._earlier + self._since_look)
-        if sums.ndim:
-            counts = sums[0].sum(axis=-1, keepdims=True)
-            self._earlier = sums * (_REMEMBERED / np.maximum(counts, _REMEMBERED))
-        self._since_look = 0.0
+    def vouches(self, report: Report, unseen: int) -> bool:
+        """Whether a look without an alarm can be left out. `unseen` events came after `report`."""
+        counted, rollout = report.events.control + report.events.canary, self._contract.rollout
+        users = report.users.control + report.users.canary + unseen
+        return not (
+            self._is_partial
+            or self._signaller.has_crossover
+            or self._signaller.has_too_many_hosts
+            or report.crossed_users
+            or self._windows.seen < counted / 2  # As after a restart.
+            or self._late > _MAX_LATE * self._windows.seen
+            or users >= (rollout.max_users or math.inf) / 2
+            or self._latest - self._canary_from >= (rollout.max_duration or math.inf) / 2
+            or self.is_near(report)
+        )
 
-    def first_alarm(self, events: Events, ends: Sequence[int], report: Report) -> int | None:
-        """The first of these rising `ends` such that `events[:end]` call for a look.
-
-        It takes the events up to there, or else all, which is the last end.
-        """
-        armless = (events.served == NO_ARM) & (events.rejection == Rejection.NONE)
-        if self._is_blind or self._is_near(report) or (armless & (events.share != 0)).any():
-            return ends[0]
-        series = list(self._series(events, report))
-        parts = self._sums(events, ends, [values for values, _ in series])
-        lines = np.array([line for _, line in series])[:, None]
-        since = self._since_look + parts.cumsum(axis=2)
-        earlier = self._earlier + since
-        # All since the last look show a slight change, and the latest alone a sudden one.
-        scores = np.fmax(*(_scores(each, earlier, lines) for each in (since, parts)))
-        share = self._first_share if report.share is None else report.share
-        if 0 < share < 1:
-            canary, both = since[0, 0, :, CANARY], since[0, 0].sum(axis=-1)
-            imbalance = np.abs(canary - share * both) / np.sqrt(both * share * (1 - share) + 1)
-            scores = np.fmax(scores, imbalance * (canary + report.events.canary > 0))
-        alarms = np.flatnonzero(scores > _ALARM)
-        last = alarms[0] if len(alarms) else len(ends) - 1
-        self._since_look = since[:, :, last : last + 1]
-        return ends[last] if len(alarms) else None
-
-    def _is_near(self, report: Report) -> bool:
+    def is_near(self, report: Report) -> bool:
+        """Whether a metric has come most of the way to a stop."""
         return any(_is_near(each, report.metrics[name]) for name, each in self._metrics.items())
 
-    def _series(self, events: Events, report: Report) -> Iterator[tuple[Floats, float]]:
-        """Each with the line that the canary must stay below, or NaN if that is the control."""
-        yield np.zeros(len(events)), np.nan  # For its counts.
-        for name, metric in self._metrics.items():
-            raw = events.values[name]
-            lacking = ~np.isfinite(raw)
-            yield np.where(raw == UNMEASURED, np.nan, lacking), np.nan
-            filler = metric.missing if isinstance(metric.missing, float) else np.nan
-            values = np.where(lacking & (raw != UNMEASURED), filler, raw) * metric.harm
-            limit = None if metric.limit is None else metric.limit * metric.harm
-            yield values, np.nan
-            if metric.denominator:
-                denominators = events.denominators[name]
-                yield denominators * -metric.harm, np.nan
-                if limit is not None:
-                    yield values - limit * denominators, 0.0
-            elif metric.quantile:
-                usual = report.metrics[name].control * metric.harm
-                yield _beyond(values, usual), np.nan
-                if limit is not None:
-                    tail = 1 - metric.quantile if metric.harm > 0 else metric.quantile
-                    yield _beyond(values, limit), tail
-            elif limit is not None:
-                yield values, limit
-            if metric.max_events is not None:
-                yield _beyond(values, min(metric.harm, 0)), -np.inf
+    def alarms(self, events: Events, ends: Rows, report: Report) -> Mask:
+        """For each of these rising `ends`, whether `events[:end]` call for a look.
 
-    def _sums(self, events: Events, ends: Sequence[int], series: list[Floats]) -> Floats:
-        """By power, series, part and arm."""
-        size = 2 * len(ends)
-        cells = np.repeat(np.arange(0, size, 2), np.diff(ends, prepend=0)) + events.served
-        told = (events.served != NO_ARM) & (events.rejection != Rejection.FILTERED)
-        cells[~told | (events.share == 0)] = size
-        sums = np.zeros((3, len(series), size + 1))
-        counts = np.bincount(cells, minlength=size + 1)
-        for at, values in enumerate(series):
-            if (known := np.isfinite(values)).all():
-                own, sums[0, at] = cells, counts
-            else:
-                own, values = cells[known], values[known]
-                sums[0, at] = np.bincount(own, minlength=size + 1)
-            if values.any():
-                sums[1, at] = np.bincount(own, values, size + 1)
-                sums[2, at] = np.bincount(own, values * values, size + 1)
-        return sums[:, :, :size].reshape(3, len(series), len(ends), 2)
+        It takes the events. The last end is their number.
+        """
+        served = _COUNTS.take(self._signaller.rejections(events)) & (events.share != 0)
+        served &= ~(events.time < self._started_at)
+        self._has_history |= bool(report.history_events) or bool((events.share == 0).any())
+        armless = served & (events.served == NO_ARM)  # The engine may work out their arms.
+        in_doubt = any(np.isfinite(events.values[key][armless]).any() for key in self._metrics)
+        if not (served := served & ~armless).all():
+            rows = np.flatnonzero(served)
+            events, ends = events[rows], rows.searchsorted(ends)
+        if not len(events):
+            return np.full(len(ends), in_doubt)
+
+        in_doubt |= self._follow_share(events, report)
+        self._note_times(events)
+        self._expects_canary |= bool(
+            report.events.canary or (events.share > 0).any() or (events.served == CANARY).any()
+        )
+        is_split = self._expects_canary and 0 < (self._share or 0) < 1 and not in_doubt
+        alarmed, done, wanted = [], 0, np.unique(ends[ends > 0])
+        while done < len(events):
+            most = max(_CELLS_AT_ONCE // len(self._signaller.references), 1)
+            own = wanted[wanted > done][:most]
+            end = min(int(own[-1]), done + _AT_ONCE)
+            part = events if end - done == len(events) else events[done:end]
+            alarmed += [done + at for at in self._take(part, own[own <= end] - done, is_split)]
+            done = end
+        found = np.isin(ends, alarmed) | in_doubt
+        found[ends.searchsorted(np.flatnonzero(self._signaller.failing(events)), "right")] = True
+        return found
+
+    @cached_property
+    def _signaller(self) -> Signaller:
+        return Signaller(self._contract)
+
+    def _follow_share(self, events: Events, report: Report) -> bool:
+        """Whether it has changed."""
+        named = events.share[np.isfinite(events.share)]
+        declared = (share for share in self._contract.rollout.shares if share > 0)
+        share = float(named[-1]) if len(named) else report.share or next(declared, 0.5)
+        if changed := self._share not in (None, share) or bool((named != share).any()):
+            self._signaller.change_share()
+            self._windows.forget_split()
+        self._share = share
+        return changed
+
+    def _note_times(self, events: Events) -> None:
+        if self._canary_from == math.inf:
+            own = events.time[events.served == CANARY]
+            self._canary_from = float(np.fmin.reduce(own, initial=math.inf))
+        reached = np.fmax(np.fmax.accumulate(events.time), self._latest)
+        self._late += int(np.count_nonzero(events.time < reached - TICK))
+        self._latest = float(np.fmax.reduce(events.time, initial=-math.inf))
+
+    def _take(self, events: Events, ends: Rows, is_split: bool) -> list[int]:
+        windows, warm_at = self._windows, self._canary_from + self._contract.rollout.warmup_seconds
+        signals = self._signaller.read(events, self._share if is_split else None, warm_at)
+        if not windows.warm_from and (warm := events.time >= warm_at).any():
+            windows.warm_from = windows.seen + int(warm.argmax())
+        whole = math.sqrt(-2 * math.log(self._alpha)) * (_WITH_HISTORY if self._has_history else 1)
+        references = np.array(self._signaller.references)
+        alphas = np.full(len(references), self._alpha * min(_WINDOWS, _SEGMENTS / len(references)))
+        alphas[ALL] = self._alpha * _WINDOWS
+        return windows.take(signals, ends, references, np.sqrt(-2 * np.log(alphas)), whole)
 
 
-def _scores(new: Floats, pooled: Floats, lines: Floats) -> Floats:
-    """For each part, the largest score of any series. `pooled` includes `new`."""
-    count, total, squares = new
-    everyone = pooled[0].sum(axis=-1) + _TINY
-    share, compared = pooled[0, ..., CANARY] / everyone, np.isnan(lines)
-    fixed = np.where(np.isfinite(lines), lines, 0.0)
-    level = np.where(compared, pooled[1].sum(axis=-1) / everyone, fixed)[..., None]
-    excess = total - count * level
-    spread = np.maximum(squares - level * (total + excess), 1e-12 * squares)
-    weights = np.stack([-share * compared, 1 - share * compared], axis=-1)
-    # Half the variance is as if the arms were alike, and half as seen: then neither one odd
-    # event nor a small canary misleads.
-    alike = np.where(compared, share * (1 - share) * spread.sum(axis=-1), spread[..., CANARY])
-    variance = (alike + (weights**2 * spread).sum(axis=-1)) / 2
-    scores = (weights * excess).sum(axis=-1) / np.sqrt(variance + _TINY)
-    scores[np.isneginf(lines) & (total[..., CANARY] > 0)] = np.inf  # One event may stop it.
-    worst: Floats = scores.max(axis=0)
-    return worst
-
-
-def _beyond(values: Floats, line: float) -> Floats:
-    return np.where(np.isfinite(values), values > line, np.nan)
+def _is_covered(contract: Contract, metric: Metric) -> bool:
+    """Whether the series show all the ways in which this metric can stop a run."""
+    is_futile_alike = metric.claim == "equivalent" or (metric.claim == "superior" and metric.margin)
+    return not (
+        metric.per_user
+        or metric.denominator
+        or metric.covariates
+        or metric.method == "exact"
+        or is_futile_alike
+        or (metric.role == "primary" and contract.rollout.max_users)
+    )
 
 
 def _is_near(metric: Metric, seen: MetricReport) -> bool:

@@ -1,26 +1,28 @@
 """When a live run looks, if so many share the process that they must take turns.
 
-A few runs take every look of the schedule, and one whenever they have caught up. Among many, only
-those whose `Screen` raises an alarm do, and the others look now and then.
+A few runs take every look of the schedule, and one whenever they have caught up. Among many, a run
+leaves out a look of the schedule only if its `Screen` vouches that it could not stop there. Having
+caught up, it looks at once while there is an alarm, and otherwise at its turn.
 
 A checkpoint then waits for `--checkpoint-every` times twice the `patience` in seconds, if that is
-longer. Runs with several canaries, later outcomes, counters or `max_cost`, and events that name no
-arm, never wait for a look.
+longer.
 """
 
 import math
 import zlib
-from bisect import bisect_left
 
-from monitor.contract import Contract
+import numpy as np
+
+from monitor.contract import Contract, Run
 from monitor.events.batch import Events
 from monitor.rollout.screen import Screen
 from monitor.rollout.state import RolloutState
 
 FEW_RUNS = 8
 _SECONDS_A_RUN = 0.03  # So all runs together take about 33 routine looks a second.
-# In a backlog a routine look comes when the events have doubled, within these bounds.
-_LEAST_EVENTS, _MOST_EVENTS = 5000, 500_000
+_LEAST_EVENTS = 5000  # In a backlog a routine look comes after so many, and at each doubling.
+_MAX_SCREENED = 250_000  # From here on the schedule's looks cost no more than the screen.
+_WORTH_SCREENING = 16  # Events. Fewer can wait for more, or for the run's turn.
 _IDLE_TURNS = 20  # For so long a report's count of filtered events may be out of date.
 
 
@@ -36,41 +38,72 @@ def patience(runs: int, max_lag: float) -> float:
 class Turns:
     """It has no clock: its owner keeps `now` and `patience` up to date."""
 
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, run: Run) -> None:
         self.now, self.patience = 0.0, 0.0
         self.unseen = 0  # Events whose look has been put off.
-        self._screen, self._alarmed = Screen(contract), False
+        self._is_alarmed = False  # Whether the events that it has taken call for a look at once.
+        self._screen = Screen(contract, run)
+        self._one_may_stop = any(each.max_events is not None for each in contract.metrics.values())
+        self._unscreened: list[Events] = []
+        self._alarms: set[int] | None = None  # So many events from the end. None: at every cut.
+        self._alarm_stands = False  # Whether the last events that were screened raised one.
         self._phase = zlib.crc32(contract.name.encode()) / 2**32  # Or all would look at once.
         self._looked_at = -math.inf
         self._filtered_at: float | None = None  # The last time, if that was since the last look.
 
-    def next_look(self, events: Events, cuts: list[int], state: RolloutState) -> int | None:
-        """After how many of these events to look: at one of the schedule's `cuts`, or at none."""
-        if not self.patience:
-            return cuts[0] if cuts else None
-        counted = state.report.events.control + state.report.events.canary
-        routine = bisect_left(cuts, min(max(counted, _LEAST_EVENTS), _MOST_EVENTS) - self.unseen)
-        ends = [*cuts, len(events)][: routine + 1]
-        alarm = ends[0] if self._alarmed else None
-        if alarm is None and state.action != "stop":
-            screened = events if ends[-1] == len(events) else events[: ends[-1]]
-            alarm = self._screen.first_alarm(screened, ends, state.report)
-        if (end := ends[-1] if alarm is None else alarm) in cuts:
-            return end
-        self._alarmed, self.unseen = alarm is not None, self.unseen + len(events)
+    def take(self, events: Events, cuts: list[int], state: RolloutState) -> None:
+        """Screen the next events, among which the schedule looks at `cuts`."""
+        report, screen = state.report, self._screen
+        self._alarms = None
+        if not self.patience or state.action == "stop":
+            return
+        if screen.is_blind:
+            self._is_alarmed = True
+            return
+        is_long = report.events.control + report.events.canary >= _MAX_SCREENED
+        if is_long and cuts:
+            events, cuts, self._unscreened = events[cuts[-1] :], [], []
+        self._is_alarmed |= screen.is_near(report)
+        standing = cuts[:1] if self._is_alarmed or self._alarm_stands else []
+        waiting, size = sum(map(len, self._unscreened)), len(events)
+        self._unscreened.append(events)
+        is_few = waiting + size < _WORTH_SCREENING
+        if is_few and not (cuts or self._alarm_stands or self._one_may_stop):
+            return
+        events, self._unscreened = Events.concat(self._unscreened), []
+        ends = np.unique([*cuts, size])
+        alarms = screen.alarms(events, waiting + ends, report)
+        if not is_long:
+            self._alarms = {size - end for end in (*ends[alarms].tolist(), *standing)}
+        self._alarm_stands = bool(alarms[-1])
+        self._is_alarmed |= self._alarm_stands
+
+    def next_look(self, left: int, cuts: list[int], state: RolloutState) -> int | None:
+        """After how many of the `left` events to look: at one of the `cuts`, or at none."""
+        report, alarms = state.report, self._alarms
+        if self.patience and state.action == "stop":
+            alarms = set()
+        elif cuts and alarms is not None and not self._screen.vouches(report, self.unseen + left):
+            alarms = None
+        routine = max(report.events.control + report.events.canary, _LEAST_EVENTS) - self.unseen
+        for cut in cuts:
+            if alarms is None or cut >= routine or left - cut in alarms:
+                return cut
+        self.unseen += left if self.patience else 0
         return None
 
     def filtered(self) -> None:
         self._filtered_at = self.now
 
-    def looked(self) -> None:
-        self._screen.looked()
-        self.unseen, self._alarmed, self._looked_at, self._filtered_at = 0, False, self.now, None
+    def looked(self, *, at_end: bool) -> None:
+        """`at_end` says that no event which it has taken is left."""
+        self.unseen, self._looked_at, self._filtered_at = 0, self.now, None
+        self._is_alarmed &= not at_end
 
     def is_due(self, has_news: bool, is_first: bool) -> bool:
         """Whether to look, having caught up."""
         if has_news:
-            return is_first or self._alarmed or self.has_come(self._looked_at)
+            return is_first or self._is_alarmed or self.has_come(self._looked_at)
         self.unseen = 0  # A command has looked.
         if self._filtered_at is None:
             return False

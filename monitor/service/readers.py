@@ -16,7 +16,7 @@ from monitor.service.scout import Scout
 from monitor.service.store.database import StoreError
 from monitor.sources.decode import Decoder
 from monitor.sources.retry import RETRY_SECONDS, Retry
-from monitor.sources.source import Messages, Origin, Position, Reading, Source
+from monitor.sources.source import EndOffsets, Messages, Origin, Position, Reading, Source
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ REST_SECONDS = 0.1  # Once caught up, messages gather this long: looks and small
 # With many metrics they gather longer, or looks would take a whole core.
 _REST_SECONDS_A_METRIC, _LONGEST_REST_SECONDS = 0.003, 0.5
 _FEW_EVENTS = 2000
-# Many runs take a backlog in large readings, since each costs every run something.
-_GATHERED_MESSAGES, _GATHERED_BYTES = 60_000, 32 << 20
+_GATHERED_MESSAGES_A_RUN = 5000  # To decode so many costs what a reading costs each run.
+_GATHERED_BYTES = 32 << 20
 _NEAR_MESSAGES = 500_000
 
 
@@ -160,6 +160,7 @@ class Reader(Poller):
         self._undelivered: list[Reading] = []  # As while their schemas cannot be had.
         self._away: dict[str, str] = {}
         self._paused: set[int] = set()
+        self._end_offsets: EndOffsets | None = None  # Of the last reading.
 
     def take_on(self, runs: Sequence[Follower]) -> None:
         """Runs of the same origin, whose positions this reader's covers."""
@@ -203,14 +204,24 @@ class Reader(Poller):
             self.ending.wait(rest - (time.monotonic() - self.heartbeat))
 
     def _gather(self, source: Source) -> tuple[Reading, int]:
-        """The next reading, and of how many of the source's it is made."""
-        readings = self._undelivered
+        """The next reading, and of how many of the source's it is made.
+
+        Each reading costs every run something. So for many runs it reads on, until it has plenty
+        or has all that was in the log when it began: the runs can then count that at once.
+        """
+        readings, known, goal = self._undelivered, self._end_offsets, None
         if not readings:
             readings.append(self._read(source))
             may_gather = len(runs := self.runs) > FEW_RUNS and not (
                 runs[0].contract.sources or self._paused
             )
-            while may_gather and _has_room(readings):
+            while may_gather and _has_room(readings, len(runs)):
+                last, ends = readings[-1], readings[-1].end_offsets
+                goal = goal or (None if ends == known or ends.estimated else ends)
+                if goal and not goal.remaining(last.position):
+                    if ends.remaining(last.position) < _FEW_EVENTS:
+                        readings[-1] = replace(last, end_offsets=goal)
+                    break
                 readings.append(self._read(source))
         if len(readings) == 1 or any(reading.gaps for reading in readings):
             return readings[0], 1
@@ -225,7 +236,7 @@ class Reader(Poller):
             log.warning("Cannot read the source %s, and will keep trying: %s", name, problem)
         for name in self._away.keys() - reading.away.keys():
             log.info("Reading the source %s again", name)
-        self._away = reading.away
+        self._away, self._end_offsets = reading.away, reading.end_offsets
         return reading
 
     def _deliver(self, reading: Reading) -> bool:
@@ -254,14 +265,12 @@ class Reader(Poller):
         return True
 
 
-def _has_room(readings: Sequence[Reading]) -> bool:
-    """Whether these readings are of a backlog, and together still small."""
+def _has_room(readings: Sequence[Reading], runs: int) -> bool:
+    """Whether more may follow these readings, which together are still small."""
     last = readings[-1]
     if last.gaps or not last.messages.values:
         return False
     count = sum(len(reading.messages.values) for reading in readings)
     sample = last.messages.values[:: len(last.messages.values) // 16 + 1]
-    is_small = count < min(
-        _GATHERED_MESSAGES, _GATHERED_BYTES * len(sample) / (sum(map(len, sample)) + 1)
-    )
-    return is_small and last.end_offsets.remaining(last.position) >= _FEW_EVENTS
+    fitting = _GATHERED_BYTES * len(sample) / (sum(map(len, sample)) + 1)
+    return count < min(_GATHERED_MESSAGES_A_RUN * runs, fitting)

@@ -17,6 +17,7 @@ from monitor.service.service import Service
 from monitor.service.store.database import Store
 from monitor.service.verify import verify
 from monitor.sources.source import EndOffsets, Messages, Origin, Position, Reading
+from studies import turns
 from tests.parts import traffic
 
 RUNS, PARTITIONS = 12, 3
@@ -126,7 +127,7 @@ def clock(monkeypatch):
 @pytest.mark.parametrize("together", [1, 5])
 def test_each_counts_its_own_through_crashes_and_its_record_holds(opened, monkeypatch, together):
     monkeypatch.setattr(readers, "_FEW_EVENTS", 300)
-    monkeypatch.setattr(readers, "_GATHERED_MESSAGES", 40)
+    monkeypatch.setattr(readers, "_GATHERED_MESSAGES_A_RUN", 3)
     topic, sizes = Topic(at_once=150 // together), [600, 300, 40, 1, 0]
     sent = mixed(*(of(n, size, 0.05 if n else 0.5) for n, size in enumerate(sizes)))
     batches = [sent[at : at + together] for at in range(0, len(sent), together)]
@@ -163,6 +164,27 @@ def test_a_backlog_costs_a_harmless_run_few_looks_and_harm_is_found_early(opened
     assert stopped.verdict == "stop"
     assert stopped.decided.events.control + stopped.decided.events.canary < 1200
     assert [looks[f"svc-{n:02}"] <= 3 for n in range(1, RUNS)] == [True] * (RUNS - 1)
+
+
+def test_brief_harm_in_one_place_stops_a_run_among_many_where_it_would_alone(opened):
+    places = ["in a slice", "in a route", "on a host", "without a user", "among repeats"]
+    texts, sent = [], []
+    for number, place in enumerate(places):
+        text = turns.contract(0.5, f"svc-{number}").split("ms = ")[0]
+        texts.append(text.replace("events = {", f"events = {{ where.service = 's{number}',"))
+        own = turns.traffic(f"errors {place}", 0.5, seed=number, count=3000)
+        sent.append([event | {"service": f"s{number}"} for event in own])
+    topic = Topic(at_once=5000)
+    topic.write(mixed(*sent))
+
+    def stops(prefix, others):
+        service = opened(topic, [text.replace("svc", prefix) for text in texts] + others)
+        service.counting.catch_up()
+        reports = [service.status(f"{prefix}-{number}").report for number in range(len(places))]
+        assert [report.verdict for report in reports] == ["stop"] * len(places)
+        return [(report.decided, report.reasons[0].message) for report in reports]
+
+    assert stops("few", []) == stops("many", contracts())
 
 
 def burst(count, **fields):
