@@ -22,6 +22,7 @@ from monitor.snapshot.histogram import EXCLUDED, GROUPS, LAYERS
 from monitor.snapshot.weightings import DECLARED, PER_REQUEST, capped
 
 _SLACK = 12  # Bins between the last tail and the far ones, so that it has room to move.
+_MAX_LISTED = 1 << 14  # Amounts, beyond which an array of all cells is worth its memory.
 
 
 class Change(NamedTuple):
@@ -29,6 +30,40 @@ class Change(NamedTuple):
 
     rows: Rows
     arms_before: Codes
+
+
+class _ByGroup:
+    """Weights by bin, and then by arm and group. A small run keeps only a list of what it added."""
+
+    def __init__(self, width: int) -> None:
+        self.is_used, self._width = False, width
+        self._listed: tuple[Rows, Floats] | None = np.zeros(0, np.intp), np.zeros(0)
+        self._dense = np.zeros((0, width))
+
+    def add(self, cells: Rows, amounts: Floats, bins: int) -> None:
+        self.is_used = True
+        if self._listed:
+            cells, amounts = np.append(self._listed[0], cells), np.append(self._listed[1], amounts)
+            self._listed = (cells, amounts) if len(cells) <= _MAX_LISTED else None
+        if not self._listed:
+            np.add.at(self._with_room(bins).reshape(-1), cells, amounts)
+
+    def take(self, wanted: Rows, bins: int) -> Floats:
+        """The rows of these distinct bins, of so many."""
+        if not self._listed:
+            return self._with_room(bins).take(wanted, axis=0)
+        (cells, amounts), places = self._listed, np.full(bins, len(wanted))
+        places[wanted] = np.arange(len(wanted))
+        own = cells // self._width
+        cells = cells + (places.take(own) - own) * self._width
+        sums = np.bincount(cells, amounts, (len(wanted) + 1) * self._width)
+        return sums.astype(np.float64, copy=False).reshape(-1, self._width)[:-1]
+
+    def _with_room(self, bins: int) -> Floats:
+        if len(old := self._dense) < bins:
+            self._dense = np.zeros((bins, self._width))
+            self._dense[: len(old)] = old
+        return self._dense
 
 
 class StageHistogram:
@@ -41,10 +76,9 @@ class StageHistogram:
         self._counts, self._entries = f"{name}/values", Entries(store, name, stage.name)
         self._width = len(stage.arms)
         shape = (self._width, GROUPS)
-        self._by_group = [np.zeros((0, *shape)) for _ in range(LAYERS)]  # Then by bin.
+        self._by_group = [_ByGroup(self._width * GROUPS) for _ in range(LAYERS)]
         self.by_bin = np.zeros((LAYERS, 0, self._width))
         self.group_totals = np.zeros((LAYERS, *shape))
-        self._poured = [False] * LAYERS
         # The bins that lie far out in every tail are also kept as one, to save adding them up.
         self._is_far, self._far = np.zeros(0, np.bool_), np.zeros((LAYERS, *shape))
 
@@ -53,10 +87,6 @@ class StageHistogram:
             more = max(bins, 2 * had, 256) - had
             self.by_bin = np.pad(self.by_bin, [(0, 0), (0, more), (0, 0)])
             self._is_far = np.pad(self._is_far, (0, more))
-            for layer, old in enumerate(self._by_group):
-                self._by_group[layer] = np.zeros((had + more, *old.shape[1:]))
-                if self._poured[layer]:
-                    self._by_group[layer][:had] = old
 
     def rebuild(self) -> None:
         users = np.arange(self.stage.cells.size)
@@ -102,12 +132,12 @@ class StageHistogram:
         places = starts[0] + np.flatnonzero(~self._is_far.take(order[starts[0] :]))
         bins, further = order.take(places), places.searchsorted(starts[-1] + _SLACK)
         within = np.array(places >= starts[:, None], np.float64)
-        for layer in np.flatnonzero(self._poured).tolist():
-            by_group = self._by_group[layer].take(bins, axis=0)
-            near = within @ by_group.reshape(-1, self._width * GROUPS)
+        for layer in (at for at, each in enumerate(self._by_group) if each.is_used):
+            by_group = self._by_group[layer].take(bins, len(self._is_far))
+            near = within @ by_group
             np.add(near.reshape(tails.shape[1:]), self._far[layer], out=tails[layer])
             if further < len(bins):
-                self._far[layer] += by_group[further:].sum(axis=0)
+                self._far[layer] += by_group[further:].sum(axis=0).reshape(self._width, GROUPS)
         self._is_far[bins[further:]] = True
         return tails
 
@@ -145,8 +175,7 @@ class StageHistogram:
         by_bin, far = cells // GROUPS, self._is_far.take(bins).nonzero()[0]
         each = np.full(len(bins), counts, np.float64)
         for layer, amounts in ((first + DECLARED, each * weights), (first + PER_REQUEST, each)):
-            np.add.at(self._by_group[layer].reshape(-1), cells, amounts)
+            self._by_group[layer].add(cells, amounts, len(self._is_far))
             np.add.at(self.by_bin[layer].reshape(-1), by_bin, amounts)
             np.add.at(self.group_totals[layer].reshape(-1), groups, amounts)
             np.add.at(self._far[layer].reshape(-1), groups.take(far), amounts.take(far))
-            self._poured[layer] = True
