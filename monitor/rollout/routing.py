@@ -9,7 +9,8 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from monitor.arrays import Codes, Floats, Mask, Rows
 from monitor.contract import Contract, Run
@@ -25,6 +26,7 @@ from monitor.sources.source import Messages, Reading, by_partition
 from monitor.sources.text.parse import parse_messages
 
 _ROWS_A_CALL = 3000  # To read any events at all costs as much as to read so many more.
+_JUDGING = ("role", "claim", "margin", "limit", "require")
 _MAYBE_ANOTHERS = (Rejection.NOT_JSON, Rejection.NOT_IN_FORMAT, Rejection.EMPTY)
 
 
@@ -38,7 +40,7 @@ class Route:
         everything = replace(contract.events, where=None, exclude=None)
         self.unfiltered = replace(contract, name="any", about={}, webhook=None, events=everything)
         # Runs for which this is the same make the same event of a message.
-        self.reads_like = repr((self.unfiltered, source, run.arms(contract.events)))
+        self.reads_like = repr((_as_read(self.unfiltered), source, run.arms(contract.events)))
 
 
 class Routed:
@@ -212,6 +214,16 @@ def by_event(reading: Reading, decoded: Decoded) -> Reading:
         )
 
     return dataclasses.replace(reading, messages=decoded.table.shared("messages", repeat))
+
+
+def _as_read(contract: Contract) -> list[object]:
+    """The contract, less the terms that only judge events."""
+    metrics = [(name, *_without(each, _JUDGING)) for name, each in contract.metrics.items()]
+    return [*_without(contract, ("alpha", "health", "metrics")), metrics]
+
+
+def _without(terms: Struct, names: tuple[str, ...]) -> list[object]:
+    return [value for name, value in asdict(terms).items() if name not in names]
 
 
 def _own_words(where: Filter | None) -> list[str]:
