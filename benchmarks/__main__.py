@@ -27,6 +27,8 @@ NAMES = (
     "join",
     "formats",
     "otlp",
+    "receive",
+    "counters",
     "assign",
     "calibrate",
     "compare",

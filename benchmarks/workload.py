@@ -186,4 +186,4 @@ def row(name: str, *cells: str) -> None:
 
 
 def show(name: str, count: int, seconds: float, beside: str = "") -> None:
-    row(name, f"{count / seconds / 1000:,.0f}k", f"events a CPU-second  {beside}")
+    row(name, f"{count / seconds:,.0f}", f"events a CPU-second  {beside}")

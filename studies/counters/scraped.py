@@ -74,6 +74,14 @@ class Scraped:
                 found.append(Series(labels, samples))
         return found
 
+    def lines(self, job: str, ended: float) -> Iterator[str]:
+        """All samples in the OpenMetrics format, moved in time so that they end at `ended`."""
+        for name in self.names("", 0, 0):
+            for labels, samples in self.samples(f'"{name}"', 0, self.time):
+                named = ",".join(f'{key}="{value}"' for key, value in [("job", job), *labels[1:]])
+                for at, value in samples.tolist():
+                    yield f"{name}{{{named}}} {value} {at + ended - self.time:.3f}"
+
     def _series(self, name: str, wanted: str) -> Iterator[tuple[Labels, Floats, int]]:
         def labels(version: str, pod: str, route: str, *more: tuple[str, str]) -> Labels:
             return ("__name__", name), *more, ("pod", pod), ("route", route), ("version", version)

@@ -1,7 +1,6 @@
 """`init`, `replay`, `run` and `verify` on a real Prometheus, which promtool has filled."""
 
 import json
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,6 @@ import pytest
 
 from studies.counters.service import START, Harm, Service, scraped
 from tests.parts.command import monitor
-from tests.parts.install import program
 from tests.parts.monitor import Monitor
 from tests.parts.prometheus import Prometheus
 from tests.parts.stand_in import stand_in
@@ -23,18 +21,13 @@ BUSY = Service(pods=2, rate=40)
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Prometheus]:
-    folder, lines = tmp_path_factory.mktemp("prometheus"), []
-    for job, harm in (("good", Harm()), ("bad", Harm(errors=3))):
-        store = scraped(BUSY, harm, SECONDS, np.random.default_rng(5))
-        for name in store.names("", 0, 0):
-            for labels, samples in store.samples(f'"{name}"', 0, store.time):
-                named = ",".join(f'{key}="{value}"' for key, value in [("job", job), *labels[1:]])
-                samples[:, 0] += ENDED - SECONDS - START
-                lines += [f"{name}{{{named}}} {value} {at:.3f}" for at, value in samples.tolist()]
-    (folder / "past.txt").write_text("\n".join([*lines, "# EOF\n"]))
-    fill = ["tsdb", "create-blocks-from", "openmetrics", folder / "past.txt", folder / "data"]
-    subprocess.run([program("promtool"), *fill], check=True, capture_output=True)
-    with Prometheus(folder, []) as prometheus:
+    prometheus = Prometheus(tmp_path_factory.mktemp("prometheus"), [])
+    prometheus.fill(
+        line
+        for job, harm in (("good", Harm()), ("bad", Harm(errors=3)))
+        for line in scraped(BUSY, harm, SECONDS, np.random.default_rng(5)).lines(job, ENDED)
+    )
+    with prometheus:
         yield prometheus
 
 

@@ -1,7 +1,8 @@
 """Prometheus and Alertmanager. Their settings are written as JSON, which is YAML too."""
 
 import json
-from collections.abc import Mapping, Sequence
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,12 @@ class Prometheus(Server):
             target = {"static_configs": [{"targets": [alertmanager]}]}
             settings["alerting"] = {"alertmanagers": [target]}
         (folder / "prometheus.yml").write_text(json.dumps(settings))
+
+    def fill(self, lines: Iterable[str]) -> None:
+        """Before its start, give it a past: samples in the OpenMetrics format."""
+        (past := self.folder / "past.txt").write_text("\n".join([*lines, "# EOF\n"]))
+        words = ["tsdb", "create-blocks-from", "openmetrics", past, self.folder / "data"]
+        subprocess.run([program("promtool"), *words], check=True, capture_output=True)
 
     def start(self) -> None:
         command = [
