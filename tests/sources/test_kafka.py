@@ -239,6 +239,19 @@ def test_a_partition_that_is_paused_before_its_first_message_keeps_its_place(ope
         assert eventually(lambda: source.read(()).messages.values) == [b"00"]
 
 
+def test_a_partition_that_is_paused_when_half_read_goes_on(opened, broker, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.topic.MAX_MESSAGES", 1)
+    topic = broker.create_topic(partitions=2)
+    for value in (b"0", b"00"):  # A batch each.
+        broker.produce(topic, [value], partition=int)
+    with opened(broker.address, topic) as source:
+        assert eventually(lambda: source.read(()).messages.values) == [b"0"]
+        broker.produce(topic, [b"1"], partition=int)
+        assert eventually(lambda: source.read({0}).messages.values) == [b"1"]
+        source.read({0})
+        assert drain(source, 1)[0] == [b"00"]
+
+
 def test_one_client_goes_on_from_the_position_of_the_other(broker):
     topic, position = broker.create_topic(partitions=2), None
     for turn, client in enumerate([*CLIENTS, CLIENTS[0]]):

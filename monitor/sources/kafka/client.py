@@ -8,6 +8,7 @@ from monitor.sources.source import Messages
 EARLIEST, LATEST = -2, -1  # In place of a time, as in Kafka's own protocol.
 FETCH_WAIT_MS = 100  # A fetch of idle partitions keeps the busy ones waiting this long.
 RECONNECT_MS = 1000
+MESSAGE_BYTES = 1000  # Where messages are larger than this, a fetch gives fewer than it may.
 
 
 class NoTopic(Exception):

@@ -24,7 +24,13 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from numpy.typing import NDArray
 
-from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, Truncated
+from monitor.sources.kafka.client import (
+    FETCH_WAIT_MS,
+    MESSAGE_BYTES,
+    RECONNECT_MS,
+    NoTopic,
+    Truncated,
+)
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.kafka.tokens import Tokens
 from monitor.sources.source import Messages
@@ -149,9 +155,11 @@ class Confluent:
     def _consume(self, most: int, wait_seconds: float) -> Iterator[list[Message]]:
         """Only the first message is waited for: given time, the client would use all of it."""
         yield self._consumer.consume(1, wait_seconds)
+        room = most * MESSAGE_BYTES
         for left in range(most - 1, 0, -_AT_ONCE):
             yield (fetched := self._consumer.consume(min(left, _AT_ONCE), 0))
-            if len(fetched) < _AT_ONCE:
+            room -= sum(map(len, fetched))
+            if len(fetched) < _AT_ONCE or room <= 0:
                 return
 
     def _fetch_only(self, partitions: set[int]) -> None:

@@ -12,7 +12,7 @@ from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, T
 from monitor.sources.kafka.records import unpack
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.kafka.tokens import Tokens
-from monitor.sources.kafka.whole_batches import batches_in, hand_over_batches
+from monitor.sources.kafka.whole_batches import poll_batches
 from monitor.sources.source import Messages
 
 _TIMED_OUT = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
@@ -109,7 +109,6 @@ class KafkaPython:
             fetch_max_wait_ms=FETCH_WAIT_MS,
             metrics_enabled=False,
         )
-        hand_over_batches(self._consumer)
         self._offsets = dict(offsets)
         self._consumer.assign(self._named(offsets))
         for part in self._named(offsets):
@@ -122,12 +121,11 @@ class KafkaPython:
         consumer.resume(*(part for part in consumer.paused() if part.partition not in paused))
         consumer.pause(*self._named(paused))
         try:
-            polled = consumer.poll(wait_seconds * 1000, most)
+            batches = poll_batches(consumer, most, wait_seconds)
             assigned = sorted(consumer.assignment())
             offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         except errors.LogTruncationError as error:
             raise Truncated(str(error)) from None
-        batches = {part.partition: list(batches_in(own)) for part, own in polled.items()}
         messages, self._offsets = unpack(batches, self._offsets), offsets
         return messages, offsets
 

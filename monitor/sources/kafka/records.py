@@ -5,66 +5,47 @@ attributes, its time, its offset, its key, its value and its headers. Numbers ar
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from monitor.sources.kafka.batches import Corrupt, RecordBatch
 from monitor.sources.source import Messages
 
 Numbers = NDArray[np.int64]
 _VARINT_BITS = 70
-
-
-class Corrupt(Exception):
-    def __init__(self) -> None:
-        super().__init__("the records of a batch do not fit their own lengths")
-
-
-class RecordBatch(NamedTuple):
-    """One whose checksum has been checked, and that has been decompressed."""
-
-    records: bytes | bytearray
-    size: int  # In records.
-    base_offset: int
-    time_ms: int  # Negative: unknown.
-    own_times: bool  # Whether each record adds to that time. Not if the broker has set it.
-
-
-def alone(value: bytes | None, offset: int, time_ms: int | None) -> RecordBatch:
-    """A batch for one message of the formats before Kafka 0.11."""
-    record = b"\0\0\0\1" + _varint(len(value or b"")) + (value or b"") + b"\0"
-    stamp = -1 if time_ms is None else time_ms
-    return RecordBatch(_varint(len(record)) + record, 1, offset, stamp, False)
+_MISFIT = "the records of a batch do not fit their own lengths"
 
 
 def unpack(batches: Mapping[int, Sequence[RecordBatch]], wanted: Mapping[int, int]) -> Messages:
     """Each partition's messages from its `wanted` offset, which may lie inside a batch.
 
+    >>> from monitor.sources.kafka.batches import alone
     >>> unpack({3: [alone(b"old", 6, 1000), alone(b"new", 7, 2000)]}, {3: 7}).values
     [b'new']
     """
-    rows = [(part, wanted[part], *batch) for part in sorted(batches) for batch in batches[part]]
-    if not rows:
+    parts = sorted(batches)
+    if not (rows := [batch for part in parts for batch in batches[part]]):
         return Messages()
-    parts, firsts, records, *numbers = zip(*rows, strict=True)
-    sizes, bases, times, own_times = np.array(numbers, np.int64)
+    records, *numbers = zip(*rows, strict=True)
+    sizes, bases, times, own_times = (np.fromiter(each, np.int64, len(rows)) for each in numbers)
     data = b"".join(records)
     try:
         edges = _edges(data, int(sizes.sum()))
         if sizes.min() < 0 or (edges[sizes.cumsum()] != np.cumsum([*map(len, records)])).any():
-            raise Corrupt
+            raise Corrupt(_MISFIT)
         delays, steps, starts, ends = _fields(np.frombuffer(data, np.uint8), edges)
     except (IndexError, OverflowError):
-        raise Corrupt from None
+        raise Corrupt(_MISFIT) from None
     offsets = bases.repeat(sizes) + steps
     written_ms = times.repeat(sizes) + delays * own_times.repeat(sizes)
-    new = offsets >= np.repeat(firsts, sizes)
+    owners = np.arange(len(parts)).repeat([len(batches[part]) for part in parts]).repeat(sizes)
+    new = offsets >= np.take([wanted[part] for part in parts], owners)
     kept = slice(None) if new.all() else new
     return Messages(
         _slices(data, starts[kept], ends[kept]),
-        np.array(parts, np.int32).repeat(sizes)[kept],
+        np.array(parts, np.int32).take(owners[kept]),
         offsets[kept],
         np.where(written_ms < 0, np.nan, written_ms / 1000)[kept],
     )
@@ -103,7 +84,7 @@ def _fields(data: NDArray[np.uint8], edges: Numbers) -> tuple[Numbers, Numbers, 
     value_bytes, starts = _varints(data, at + np.maximum(key_bytes, 0))
     fits &= (key_bytes < lengths) & (value_bytes < edges[1:] - starts) & (starts < edges[1:])
     if not fits.all():
-        raise Corrupt
+        raise Corrupt(_MISFIT)
     return delays, steps, starts, starts + np.maximum(value_bytes, 0)
 
 
@@ -117,13 +98,7 @@ def _varints(data: NDArray[np.uint8], at: Numbers) -> tuple[Numbers, Numbers]:
         byte = data.take(at, mode="clip") * more
         bits |= (byte & 127).astype(np.uint64) << shift
         at += more
-    raise Corrupt
-
-
-def _varint(natural: int) -> bytes:
-    bits = natural << 1
-    groups = [bits >> shift & 127 for shift in range(0, bits.bit_length() or 1, 7)]
-    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
+    raise Corrupt(_MISFIT)
 
 
 def _slices(data: bytes, starts: Numbers, ends: Numbers) -> list[bytes]:

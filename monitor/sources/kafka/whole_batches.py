@@ -1,63 +1,60 @@
 """Has kafka-python hand over whole record batches. Its own unpacking is nine tenths of its cost.
 
-This is all that we use of the library's insides, and why its version is pinned. To the library,
-each batch looks like one record at the batch's last offset. So it still checks checksums, leaves
-out aborted transactions and their markers, and keeps positions and leader epochs.
+This is all that we use of the library's insides, and why its version is pinned. It still fetches,
+follows leaders and keeps positions.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from kafka.consumer.fetcher import Fetcher
-from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
-from monitor.sources.kafka.records import RecordBatch, alone
+from monitor.sources.kafka.batches import RecordBatch, committed_batches
+from monitor.sources.kafka.client import MESSAGE_BYTES
 
-
-def hand_over_batches(consumer: Any) -> None:
-    """From now on, what its `poll` gives for a partition is for `batches_in`."""
-    consumer._fetcher.PartitionRecords = PartitionBatches
+Taken = list[list[RecordBatch] | None]
 
 
-def batches_in(polled: Iterable[RecordBatch | None]) -> Iterator[RecordBatch]:
-    return filter(None, polled)
+def poll_batches(consumer: Any, most: int, wait_seconds: float) -> dict[int, list[RecordBatch]]:
+    """By partition. The last batch may go beyond the `most` messages."""
+    fetcher = consumer._fetcher
+    fetcher.PartitionRecords = PartitionBatches
+    # While a spent one lies here, the early 3.0 versions never resume a half-read partition.
+    fetcher._next_partition_records = fetcher._next_partition_records or None
+    polled = consumer.poll(wait_seconds * 1000, most)
+    return {part.partition: batches_in(taken) for part, taken in polled.items()}
+
+
+def batches_in(taken: Iterable[list[RecordBatch] | None]) -> list[RecordBatch]:
+    return list(chain.from_iterable(filter(None, taken)))
 
 
 class PartitionBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """One partition's part of a response."""
+
+    next_fetch_offset: int
+    leader_epoch: int
+
     def __init__(self, fetch_offset: int, part: Any, records: Any, **more: Any) -> None:
-        super().__init__(fetch_offset, part, _Fetched(records), **more)
+        super().__init__(fetch_offset, part, records, **more)
+        aborted = [(each.first_offset, each.producer_id) for each in self.aborted_transactions]
+        self._batches = committed_batches(bytes(records._buffer), aborted)
+        self.bytes_read = records.size_in_bytes()  # If any, other partitions are fetched first.
 
-    def take(self, most: int) -> list[RecordBatch | None]:
-        """A place for each record, since the library counts them: a batch, and then blanks."""
-        taken: list[RecordBatch | None] = []
-        for record in self.record_iterator:
-            if type(batch := record.value) is not RecordBatch:
-                batch = alone(record.value, record.offset, record.timestamp)
-            taken.append(batch)
-            taken += [None] * (min(batch.size, most) - 1)
-            if len(taken) >= most:
-                break
-        return taken
-
-
-class _Fetched:
-    def __init__(self, records: Any) -> None:
-        self._records = records
-
-    def next_batch(self) -> Any:
-        batch = self._records.next_batch()
-        if type(batch) is DefaultRecordBatch and not batch.is_control_batch:
-            batch.__class__ = _Whole
-        return batch
-
-
-class _Whole(DefaultRecordBatch):  # type: ignore[misc]
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[Any]:
-        super().__iter__()  # Decompresses.
-        own_times = self.timestamp_type == self.CREATE_TIME
-        time_ms = self.first_timestamp if own_times else self.max_timestamp
-        records = self._buffer[self._pos :] if self._pos else self._buffer
-        batch = RecordBatch(records, self.records_count, self.base_offset, time_ms, own_times)
-        yield DefaultRecord(len(records), self.last_offset, time_ms, 0, None, batch, ())
+    def take(self, most: int) -> Taken:
+        """The batches, and then blanks, since the library counts messages by this list's length."""
+        batches, count, size = [], 0, 0
+        end, epoch = self.next_fetch_offset, self.leader_epoch
+        for batch, end, epoch in self._batches:  # noqa: B007
+            if batch:
+                batches.append(batch)
+                size += len(batch[0])
+                count += batch[1]
+                if count >= most or size >= most * MESSAGE_BYTES:
+                    break
+        else:
+            self.drain()
+        self.next_fetch_offset, self.leader_epoch = max(end, self.next_fetch_offset), epoch
+        blanks = min(max(count, size // MESSAGE_BYTES), most) - 1
+        return [batches, *[None] * blanks] if batches else []
