@@ -1,9 +1,4 @@
-"""OTLP spans, from an exporter's messages to a verdict, beside a plain loop over them.
-
-Of 204,800 spans with twelve attributes each, 61,000 a CPU-second are stored, counted and judged
-from Protobuf, and 50,000 from JSON. That leaves out HTTP and checkpoints. A plain loop that only
-decodes the Protobuf reaches 111,000. These are from a busy AMD EPYC machine with two cores.
-"""
+"""OTLP spans, from an exporter's messages to a verdict, beside a plain loop over them."""
 
 import tempfile
 from contextlib import closing
