@@ -1,6 +1,7 @@
 """One metric's part of a snapshot, read as comparisons of the two arms."""
 
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from monitor.snapshot.outages import PERIOD
 from monitor.snapshot.stages import StageCounts
 from monitor.snapshot.timeline import Channel
 from monitor.snapshot.weightings import (
+    ACTIVITY_LEVELS,
     CORRELATIONS,
     DECLARED,
     FOR_HARM,
@@ -109,17 +111,18 @@ class Estimates:
         if self.stage is None or not self.plan.by_activity:
             return NOTHING
         arms = [sums.by_activity(self.stage.share) for sums in self.stats.arms]
-        users = arms[CONTROL][:, ONE, ONE] + arms[CANARY][:, ONE, ONE]
-        at_least = np.cumsum(users[::-1])[::-1]
-        if (cut := int(np.count_nonzero(at_least >= _BUSIEST * at_least[0] - 1e-6)) - 1) < 2:
+        users = (arms[CONTROL][:, ONE, ONE] + arms[CANARY][:, ONE, ONE]).tolist()
+        at_least = list(accumulate(reversed(users)))
+        least = _BUSIEST * at_least[-1] - 1e-6
+        if (cut := sum([count >= least for count in at_least]) - 1) < 2:
             return NOTHING
         summaries = []
         for levels, sums in zip(arms, self.stats.arms, strict=True):
-            # Within reason, busier users count for more: harm may fall on the very busiest alone.
-            weights = np.ones(levels[cut:].shape[:2])  # An arm without users lacks history's terms.
-            weights[1:2, X:], weights[2:, X:] = 2.0, 4.0
-            products = (levels[cut:] * (weights[:, :, None] * weights[:, None])).sum(axis=0)
-            summaries.append(Summary.of(products * (products[ONE, ONE] > 0.5), sums.shift))
+            weights = _busier(levels.shape[1])  # An arm without users lacks history's terms.
+            products = np.add.reduce(levels[cut:] * weights[: len(levels) - cut])
+            summaries.append(
+                Summary.of(products if products[ONE, ONE] > 0.5 else 0 * products, sums.shift)
+            )
         return compare_means(self.family, *adjusted_moments(self.family, *summaries))
 
     def missing(self) -> Comparison:
@@ -274,3 +277,14 @@ class Estimates:
     def _inflated(self, arm: Moments) -> Moments:
         factor = self.design_effect
         return arm if factor == 1 else arm._replace(variance=factor * arm.variance)
+
+
+@cache
+def _busier(terms: int) -> Floats:
+    """The weights of the products of so many terms, by level from the lowest of the busiest users.
+
+    Within reason, busier users count for more: harm may fall on the very busiest alone.
+    """
+    weights = np.ones((ACTIVITY_LEVELS, terms))
+    weights[1:2, X:], weights[2:, X:] = 2.0, 4.0
+    return weights[:, :, None] * weights[:, None]

@@ -1,7 +1,8 @@
 """One stop, one story: the figures behind a breach, and the sentence that gives them."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from monitor.contract import Margin
 from monitor.contract.values import Duration
@@ -14,8 +15,7 @@ from monitor.stats.comparison import Comparison, Level
 BUSIEST = "(busiest)"  # As a value of the user field.
 
 
-@dataclass(frozen=True)
-class Proof:
+class Proof(Struct, frozen=True):
     """The comparison in which harm was found."""
 
     view: Comparison

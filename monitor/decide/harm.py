@@ -4,7 +4,8 @@ Two tests look for it. One takes the whole rollout, with each user's totals. The
 """
 
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from monitor.arrays import ARMS, CANARY, CONTROL
 from monitor.contract import Margin

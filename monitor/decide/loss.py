@@ -46,7 +46,11 @@ def _lost_events(context: Context, segments: Rows, alpha: float, gross: float) -
     """The canary's log may lag, so only a loss that is older than that can stop."""
     windows, health = context.windows, context.contract.health
     lost = gross + max(health.share_tolerance, health.volume_tolerance)
-    volumes = windows.totals(ANY_AGE)[segments, :, :, VOLUME]
+    volumes = windows.totals_for(segments, ANY_AGE)[..., VOLUME].take(segments, axis=0)
+    by_bucket = (1 - lost - gross) * volumes[:, CONTROL] - volumes[:, CANARY]
+    by_bucket[:, :-1] -= by_bucket[:, 1:]
+    if not by_bucket.max() > 0:  # No bucket falls short, so no span of them does.
+        return
     starts, until = np.maximum(windows.starts, context.start), len(windows)
     lasting = np.ones(until, np.bool_)
     if context.time is not None and health.silence_tolerance:
@@ -93,7 +97,7 @@ def _lost_values(
     context: Context, key: str, channel: Channel, segments: Rows, alpha: float
 ) -> Iterator[Alarm]:
     windows, metric = context.windows, context.contract.metrics[key]
-    totals = windows.totals(ANY_AGE)[segments]
+    totals = windows.totals_for(segments, ANY_AGE)[segments]
     present = means(totals, channel)
     shortfall = (
         (1 - 2 * _VALUES_LOST) * present[:, CONTROL] - metric.missing_tolerance - present[:, CANARY]

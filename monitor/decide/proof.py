@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from monitor.contract import Margin, Metric
 from monitor.decide import words
 from monitor.decide.report import Reason, Status
@@ -48,8 +50,7 @@ def _scale(view: Comparison, margin: Margin | None) -> float:
     return (margin.at(view.level) if margin else 0.0) or view.deviation / 10
 
 
-@dataclass(frozen=True)
-class Harm:
+class Harm(Struct, frozen=True):
     """An amount of harm, and the margin in the same terms: relative or absolute."""
 
     size: float

@@ -5,10 +5,10 @@ Each segment of the timeline is held against the control in each window, with a 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.arrays import ARMS, CANARY, CONTROL, Floats, Mask, Rows
 from monitor.contract import Margin
@@ -35,8 +35,7 @@ _CONFIRMED_ALPHA, _CONFIRMED_Z, _LONGER = 0.4, 3.8, 4
 _ALL = np.array([ALL])
 
 
-@dataclass(frozen=True)
-class Alphas:
+class Alphas(Struct, frozen=True):
     """One guardrail's alpha for harm, by test."""
 
     totals: float  # The whole rollout, by users' totals.
@@ -70,8 +69,7 @@ class Alphas:
         return Alphas(*(alpha * part / sum(parts) for part in parts))
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(Struct, frozen=True):
     """A comparison in which the canary looks worse, with its test."""
 
     segment: int
@@ -110,7 +108,7 @@ class Scan:
         if len(pods):
             pods = pods[windows.totals(self._ages)[pods, CANARY, 0].any(axis=1)]
         segments = np.concatenate([_ALL, slices, pods])
-        references = np.concatenate([_ALL, slices, np.full(len(pods), ALL)])
+        references = np.concatenate([_ALL, slices, _ALL.repeat(len(pods))])
         each_slice = alphas.slices / max(len(slices) + bool(self._anonymous), 1) * self._by_window
         table = np.empty((len(segments), len(windows)))
         table[0], table[1:] = alphas.recent * self._onsets, each_slice
@@ -144,12 +142,13 @@ class Scan:
     ) -> Iterator[Hit]:
         """`alphas` are by segment and window. `references` are the control's segments."""
         windows, ranks = self._windows, channel == self.channels.rank
-        totals = windows.totals(ages) if len(segments) > 1 else windows.overall(ages)[None]
+        totals = windows.totals_for(segments, ages)
         found = means(totals, channel)
-        levels = found[references, CONTROL]
-        harms = (1 if ranks else self._metric.harm) * (found[segments, CANARY] - levels)
-        margins = np.maximum(self._margin.at(0), (self._margin.relative or 0) * np.abs(levels))
-        at, window = np.nonzero((alphas > 0) & (harms > (0.0 if ranks else margins)))
+        levels, harms = found[:, CONTROL].take(references, 0), found[:, CANARY].take(segments, 0)
+        harms = harms - levels if ranks or self._metric.harm > 0 else levels - harms
+        margin = self._margin
+        margins = 0.0 if ranks else np.maximum(margin.at(0), (margin.relative or 0) * abs(levels))
+        at, window = ((alphas > 0) & (harms > margins)).nonzero()
         if not len(at):
             return
         family = Family.RATE if ranks or self._metric.kind == "rate" else Family.SIGNED
@@ -158,7 +157,7 @@ class Scan:
         rough = rough_z(own, usual, Channel(0, 1), family)
         # Ranks vary less than a rate.
         promise = rough / (np.where(window > 0, 2, 1) * (0.6 if ranks else 1))
-        picked = np.argsort(-promise)[:_MAX_TESTS]
+        picked = (-promise).argsort()[:_MAX_TESTS]
         if not len(picked := picked[promise[picked] > _WORTH_A_TEST]):
             return
         at, window = at[picked], window[picked]
@@ -174,7 +173,7 @@ class Scan:
         for number in np.flatnonzero(test.widespread & (test.z > least)).tolist():
             cell = int(at[number]), int(window[number])
             segment, start, z = int(segments[cell[0]]), cell[1], float(test.z[number])
-            scale = 0.0 if ranks else float(margins[cell])
+            scale = 0.0 if ranks else margin.at(float(levels[cell]))
             bar = _Bar(start, scale, float(test.deviation[number]), float(test.error[number]))
             needed = bar.level(float(alphas[cell]))
             suspected = bar.level(min(_SUSPICIOUS * needed.alpha, 0.25)).z
@@ -245,8 +244,7 @@ class Scan:
         return weights
 
 
-@dataclass(frozen=True)
-class _Bar:
+class _Bar(Struct, frozen=True):
     """What sets the critical value of one comparison. `margin` is 0 where it has other units."""
 
     window: int

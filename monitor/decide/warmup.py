@@ -10,7 +10,7 @@ from monitor.contract.prometheus import edge_of
 from monitor.decide.context import Context
 from monitor.decide.estimates import Estimates
 from monitor.snapshot.timeline import COLD, YOUNG
-from monitor.snapshot.windows import means
+from monitor.snapshot.windows import Selection, means
 
 GROSS = 1.5  # Gross harm is proven past what a cold start explains, and estimated so far past it.
 _SLOW_WHILE_COLD = 0.1  # The share of events that a cold start may push over a latency threshold.
@@ -35,19 +35,20 @@ def is_fading(context: Context, guardrails: list[Estimates]) -> bool:
     if not (context.contract.rollout.warmup_seconds and len(windows)):
         return False
     totals = np.array([windows.overall(ages)[:, 0] for ages in periods])
+    rows: list[Selection] = []
     for estimates in guardrails:
         if not estimates.channels or estimates.metric.per_user:
             continue
         channel = estimates.channels.rank or estimates.channels.value
         sign = 1 if estimates.channels.rank else estimates.metric.harm
-        levels = means(totals, channel)
-        cold, young = sign * (levels[:, CANARY] - levels[:, CONTROL])
+        levels = means(totals, channel).tolist()
+        cold, young = (sign * (each[CANARY] - each[CONTROL]) for each in levels)
         if not cold > max(young, 0):
             continue
-        control, canary = (
+        rows = rows or [
             windows.whole(arm, periods[0]).beside(windows.whole(arm, periods[1])) for arm in ARMS
-        )
-        test = estimates.test(control, canary, channel, _COLD_Z)
+        ]
+        test = estimates.test(rows[CONTROL], rows[CANARY], channel, _COLD_Z)
         if test.z[0] > _COLD_Z and cold - young > _FADING_Z * math.hypot(*test.error):
             return True
     return False

@@ -1,7 +1,7 @@
 """The histograms of one quantile metric, by stage and arm."""
 
-from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from msgspec import Struct, structs
@@ -55,53 +55,55 @@ class Histogram(Struct, frozen=True, eq=False, dict=True):
 
     def with_tails(self, probes: Rows, tails: dict[float, Floats]) -> "Histogram":
         probed = structs.replace(self, probes=probes, tails=tails)
-        probed._distributions.update(self._distributions)
+        probed.__dict__["_distributions"] = self._distributions
         return probed
 
     def distribution(self, arm: int, scope: float, view: int) -> Distribution | None:
-        if (key := (arm, scope, view)) not in self._distributions:
-            weights = self._blend({s: each[:, :, arm] for s, each in self.by_bin.items()}, *key)
-            found = None if weights is None else Distribution.of(self.lowest, self.highest, weights)
-            self._distributions[key] = found
-        return self._distributions[key]
+        return self._distributions.get((arm, scope, view))
 
     def tail(self, arm: int, scope: float, view: int, cut: int, users: float) -> Moments:
         """The moments of the share of the arm's weight in the bins from `cut` up."""
-        totals = self._blend({s: each[:, arm] for s, each in self.totals.items()}, arm, scope, view)
-        assert totals is not None
+        totals = self._blend(self.totals, None, arm, scope, view)
         if cut == len(self.codes) or not len(self.probes):
             return tail_moments(np.zeros(GROUPS), totals, users)
-        probe = int(np.abs(self.probes - self.codes[cut]).argmin())
-        layers = {share: each[:, probe, arm] for share, each in self.tails.items()}
-        tails = self._blend(layers, arm, scope, view)
-        assert tails is not None
-        return tail_moments(tails, totals, users)
+        code, probes = self.codes.item(cut), self.probes.tolist()
+        probe = probes.index(code) if code in probes else int(np.abs(self.probes - code).argmin())
+        return tail_moments(self._blend(self.tails, probe, arm, scope, view), totals, users)
 
-    def cuts(self, quantile: float, scopes: Sequence[float], *, near: bool = False) -> list[int]:
+    def cuts(self, quantile: float, *, near: bool = False) -> list[int]:
         """The codes of the bins at which some view's tail begins, and if asked those `near`."""
-        arms = range(len(self.arms))
-        views = [(a, s, v) for a in arms for s in scopes for v in (DECLARED, PER_REQUEST)]
-        distributions = filter(None, (self.distribution(*view) for view in views))
-        cuts = {each.cut(quantile) for each in distributions}
+        cuts = {each.cut(quantile) for each in self._distributions.values() if each}
         at = {cut + step for cut in cuts for step in _NEAR} if near else cuts
-        found: list[int] = self.codes[
-            sorted(cut for cut in at if 0 <= cut < len(self.codes))
-        ].tolist()
-        return found
+        return [self.codes.item(cut) for cut in sorted(at) if 0 <= cut < len(self.codes)]
 
     @cached_property
     def _distributions(self) -> dict[tuple[int, float, int], Distribution | None]:
-        return {}
+        """By arm, scope and view."""
+        scopes = [WHOLE] * any(share < 1 for share in self.by_bin) + [*self.by_bin]
+        views = list(product(range(len(self.arms)), scopes, (DECLARED, PER_REQUEST)))
+        weights = [self._blend(self.by_bin, slice(None), *view) for view in views]
+        rows = np.array(weights).reshape(len(views), len(self.codes))
+        return dict(zip(views, Distribution.of_each(self.lowest, self.highest, rows), strict=True))
 
     def _blend(
-        self, layers: Mapping[float, Floats], arm: int, scope: float, view: int
-    ) -> Floats | None:
-        """A stage's eligible events, or all events of the compared stages."""
+        self,
+        layers: dict[float, Floats],
+        part: int | slice | None,
+        arm: int,
+        scope: float,
+        view: int,
+    ) -> Floats:
+        """A stage's eligible events, or all events of the compared stages.
+
+        `part` is of the axis between the layers and the arms, if there is one.
+        """
+        at = (arm,) if part is None else (part, arm)
         if scope != WHOLE:
-            return layers[scope][view] - layers[scope][view + EXCLUDED] if scope in layers else None
+            eligible: Floats = layers[scope][view, *at] - layers[scope][view + EXCLUDED, *at]
+            return eligible
         parts = [
-            arm_weight(share, self.arms[arm], self.canaries) * each[view]
+            arm_weight(share, self.arms[arm], self.canaries) * each[view, *at]
             for share, each in layers.items()
             if share < 1
         ]
-        return sum(parts[1:], parts[0]) if parts else None
+        return sum(parts[1:], parts[0])

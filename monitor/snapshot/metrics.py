@@ -14,6 +14,7 @@ from monitor.stats.summary import H, N, Summary, X, shifted_cubes
 
 MAX_EXAMPLES = 20
 VIEWS, CUBES, MISSING, ACTIVITY = "views", "cubes", "missing", "activity"
+_NO_ACTIVITY = np.zeros((ACTIVITY_LEVELS, H, H))
 
 Sums = dict[tuple[float, str], Floats]  # By scope, and by one of the four names above.
 
@@ -30,7 +31,7 @@ class ArmSums(Struct, frozen=True, eq=False):
         return ArmSums(added(self.sums, other._shifted(self.shift)), self.shift)
 
     def summary(self, scope: float, view: int) -> Summary:
-        sums, cubes = (self.sums.get((scope, part)) for part in (VIEWS, CUBES))
+        sums, cubes = self.sums.get((scope, VIEWS)), self.sums.get((scope, CUBES))
         products = np.zeros((H, H)) if sums is None else sums[view]
         return Summary.of(products, self.shift, None if cubes is None else cubes[view])
 
@@ -40,7 +41,7 @@ class ArmSums(Struct, frozen=True, eq=False):
 
     def by_activity(self, scope: float) -> Floats:
         """A summary's products for each level of activity, with users weighed alike."""
-        return self.sums.get((scope, ACTIVITY), np.zeros((ACTIVITY_LEVELS, H, H)))
+        return self.sums.get((scope, ACTIVITY), _NO_ACTIVITY)
 
     def _shifted(self, shift: float) -> Sums:
         step, shifted = self.shift - shift, {}

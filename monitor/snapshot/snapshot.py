@@ -22,7 +22,6 @@ from monitor.snapshot.outages import ControlLevels
 from monitor.snapshot.shard import ShardTimes
 from monitor.snapshot.stages import StageCounts
 from monitor.snapshot.timeline import Timeline
-from monitor.snapshot.weightings import WHOLE
 from monitor.snapshot.windows import Windows
 
 EXCHANGE_VERSION = 2
@@ -192,9 +191,8 @@ class Snapshot(Struct, frozen=True, eq=False):
                 level = given.history_level
             probes: list[int] = []
             if stats.histogram and (quantile := contract.metrics[key].quantile):
-                scopes = [WHOLE, *self.stages]
-                probes = stats.histogram.cuts(quantile, scopes, near=True)
-                fits &= {*stats.histogram.cuts(quantile, scopes)} <= {*given.probes}
+                probes = stats.histogram.cuts(quantile, near=True)
+                fits &= {*stats.histogram.cuts(quantile)} <= {*given.probes}
             metrics[key] = MetricParameters(level, stats.any_missing, tuple(probes))
             fits &= (level, stats.any_missing) == (given.history_level, given.any_missing)
         implied = msgspec.structs.replace(

@@ -10,7 +10,6 @@ between groups gives the variance of any total, and shows one user or one burst 
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress
 from typing import Literal, NamedTuple
 
@@ -54,8 +53,7 @@ class Channel(NamedTuple):
     base: int
 
 
-@dataclass(frozen=True)
-class Channels:
+class Channels(Struct, frozen=True):
     """What the timeline keeps of one metric."""
 
     cap: float  # After so many events in five minutes, a user's next ones weigh ever less.

@@ -1,9 +1,9 @@
 """The ways in which a metric's users are weighed, and which of them a metric needs."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.arrays import Floats
 from monitor.contract import Contract, Metric
@@ -20,8 +20,7 @@ CORRELATIONS = {"rate": 0.03, "quantile": 0.15, "mean": 0.5, "ratio": 0.5}
 _UNEXPLAINED = 0.03  # The part of a user's variance that no length of history predicts.
 
 
-@dataclass(frozen=True)
-class Weightings:
+class Weightings(Struct, frozen=True):
     cap: float
     missing_cap: float
     last_share: float

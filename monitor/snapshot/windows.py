@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +100,8 @@ class Windows:
         self._sick = np.array([at for at in hosts if timeline.segments[at].value in sick], np.intp)
         self._sick_rows = (timeline.arm == CONTROL) & self._among(self._sick)
         self._totals: dict[Ages, Floats] = {}
+        self._spreads: dict[tuple[Channel, int, bool], HostSpread] = {}
+        self._overall: dict[Ages, Floats] = {}
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -125,13 +127,21 @@ class Windows:
 
     def overall(self, ages: Ages) -> Floats:
         """As `totals`, for the segment of all traffic alone."""
-        totals: Floats = self._overall[ages[0] : ages[1] + 1].sum(axis=0)
-        return totals
+        if ages not in self._overall:
+            self._overall[ages] = np.add.reduce(self._by_age[ages[0] : ages[1] + 1])
+        return self._overall[ages]
+
+    def totals_for(self, segments: Rows, ages: Ages) -> Floats:
+        """As `totals`, where only these segments will be read. The first is that of all traffic."""
+        return self.totals(ages) if len(segments) > 1 else self.overall(ages)[None]
 
     def rows(self, segments: Rows, arm: int, windows: Rows, ages: Ages) -> Selection:
         """For each comparison, the rows of its segment that lie in its window."""
         timeline = self.timeline
-        at = np.flatnonzero((self._among(segments) | self._sick_rows) & (timeline.arm == arm))
+        earliest = np.full(len(timeline.segments), len(self))
+        np.minimum.at(earliest, segments, windows)
+        wanted = (self.bucket >= earliest.take(timeline.segment)) | self._sick_rows
+        at = (wanted & (timeline.arm == arm)).nonzero()[0]
         if ages != ANY_AGE:
             age = timeline.age.take(at)
             at = at[(age >= ages[0]) & (age <= ages[1])]
@@ -171,7 +181,7 @@ class Windows:
 
     def distributions(self, key: str, rows: Selection) -> list[Distribution | None]:
         edges, weights = histograms(self.timeline.pages[key], rows.at)
-        return [Distribution.of(edges[0], edges[1], each) for each in rows.weights @ weights]
+        return Distribution.of_each(edges[0], edges[1], rows.weights @ weights)
 
     @cached_property
     def wholes(self) -> Wholes:
@@ -201,22 +211,9 @@ class Windows:
         """Each host is held against the others of its arm in the same buckets."""
         if self.contract.events.host is None or not len(self):
             return HostSpread()
-        at, by_host, buckets = self._host_rows[arm]
-        sizes = self._host_sizes[:, arm, channel.base]
-        concentration = float(sizes @ sizes / total**2) if (total := sizes.sum()) else 0.0
-        if len(by_host) < 2:
-            return HostSpread(0.0, concentration)
-        sums, weights = (self.row_totals[at, column] for column in channel)
-        level = np.bincount(buckets, sums) / np.maximum(np.bincount(buckets, weights), 1e-300)
-        sums, weights = (self.timeline.sums[at, column, BY_TIME] for column in channel)
-        expected = level[buckets, None] * weights
-        residuals, weights = (
-            by_host @ (sums - expected),
-            by_host @ (expected if relative else weights),
-        )
-        # The control's hosts say how hosts differ. The canary's must prove that they differ more.
-        variance = between_hosts(residuals, weights, discount=3.0 if arm == CANARY else 1.5)
-        return HostSpread(variance, concentration)
+        if (key := (channel, arm, relative)) not in self._spreads:
+            self._spreads[key] = self._host_spread(*key)
+        return self._spreads[key]
 
     def host_windows(self, hosts: Rows, arm: int, ages: Ages = ANY_AGE) -> Mask:
         """By host and window: whether the host has served all through it, within this stage.
@@ -277,6 +274,24 @@ class Windows:
                     found.append((-abs(float(test.z[number])), name))
         return list(dict.fromkeys(name for _, name in sorted(found)))
 
+    def _host_spread(self, channel: Channel, arm: int, relative: bool) -> HostSpread:
+        at, by_host, buckets = self._host_rows[arm]
+        sizes = self._host_sizes[:, arm, channel.base]
+        concentration = float(sizes @ sizes / total**2) if (total := sizes.sum()) else 0.0
+        if len(by_host) < 2:
+            return HostSpread(0.0, concentration)
+        sums, weights = (self.row_totals[at, column] for column in channel)
+        level = np.bincount(buckets, sums) / np.maximum(np.bincount(buckets, weights), 1e-300)
+        sums, weights = (self.timeline.sums[at, column, BY_TIME] for column in channel)
+        expected = level[buckets, None] * weights
+        residuals, weights = (
+            by_host @ (sums - expected),
+            by_host @ (expected if relative else weights),
+        )
+        # The control's hosts say how hosts differ. The canary's must prove that they differ more.
+        variance = between_hosts(residuals, weights, discount=3.0 if arm == CANARY else 1.5)
+        return HostSpread(variance, concentration)
+
     def _among(self, segments: Rows) -> Mask:
         """By row."""
         wanted = np.zeros(len(self.timeline.segments), np.bool_)
@@ -290,16 +305,16 @@ class Windows:
         places = (cells[:, None] + size * np.arange(columns)).ravel()
         by_bucket = np.bincount(places, self.row_totals[at].ravel(), size * columns)
         # Each column lies together in memory, since they are read one at a time.
-        totals = by_bucket.reshape(columns * count * len(ARMS), len(self)) @ np.tri(len(self))
+        totals = by_bucket.reshape(columns * count * len(ARMS), len(self)) @ _onward(len(self))
         found: Floats = totals.reshape(columns, count, len(ARMS), len(self)).transpose(1, 2, 3, 0)
         return found
 
     @cached_property
-    def _overall(self) -> Floats:
+    def _by_age(self) -> Floats:
         """By age, arm, window and column."""
-        ages, at = self.timeline.age, np.flatnonzero(self.timeline.segment == ALL)
+        ages, at = self.timeline.age, (self.timeline.segment == ALL).nonzero()[0]
         totals = self._since(at, ages.take(at), MATURE + 1)
-        if len(sick := np.flatnonzero(self._sick_rows)):
+        if len(sick := self._sick_rows.nonzero()[0]):
             totals -= self._since(sick, ages.take(sick), MATURE + 1)
         return totals
 
@@ -355,6 +370,12 @@ class Windows:
         return found
 
 
+@lru_cache(maxsize=64)
+def _onward(buckets: int) -> Floats:
+    """By bucket and window: 1 where the window holds the bucket."""
+    return np.tri(buckets)
+
+
 def _distinct(numbers: Rows) -> Rows:
     ordered = np.sort(numbers)  # Several times as quick as `numpy.unique`.
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
@@ -370,7 +391,7 @@ def mean_scale(counts: Floats) -> Floats:
 def means(totals: Floats, channel: Channel) -> Floats:
     """From totals whose last axis is the column. NaN where there is no weight."""
     sums, weights = totals[..., channel.sum], totals[..., channel.base]
-    found: Floats = np.divide(sums, weights, out=np.full(sums.shape, np.nan), where=weights > 1e-9)
+    found: Floats = sums / np.where(weights > 1e-9, weights, np.nan)
     return found
 
 

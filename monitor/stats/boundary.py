@@ -138,8 +138,9 @@ def onset_weights(starts: Floats, elapsed: float) -> Floats:
     >>> onset_weights(np.array([0.0, 3600.0]), 7190.0).round(2).tolist()
     [0.29, 0.12]
     """
-    times = np.maximum(np.append(starts, elapsed + 10), 0.0)
-    weights: Floats = -np.diff(1 / (1 + np.log1p(times / _ONSET_SCALE)))
+    times = np.maximum(np.concatenate([starts, [elapsed + 10]]), 0.0)
+    left = 1 / (1 + np.log1p(times / _ONSET_SCALE))
+    weights: Floats = left[:-1] - left[1:]
     return weights
 
 

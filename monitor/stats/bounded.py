@@ -1,15 +1,15 @@
 """Two arms of bounded values, compared with a finite-sample guarantee."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from monitor.arrays import Floats
 from monitor.stats import exact
 from monitor.stats.comparison import Comparison, Effect, Level
 
 
-@dataclass(frozen=True)
-class _BoundedArm:
+class _BoundedArm(Struct, frozen=True):
     histogram: Floats
     lowest: float
     highest: float
@@ -28,7 +28,7 @@ class _BoundedArm:
         return self.lowest + fraction * (self.highest - self.lowest)
 
 
-class _Bounded(Comparison):
+class _Bounded(Comparison, frozen=True):
     """Each arm gets half of the error rate, and the effect is bounded by their worst corner."""
 
     def canary_bound(self, side: int, level: Level) -> float:

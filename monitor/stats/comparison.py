@@ -5,8 +5,9 @@ interval that matters, so skew carries over (Newcombe 1998; Zou and Donner 2008)
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 _BOUNDLESS = 1e70  # Far beyond any value, and its fourth power is still a float.
 
@@ -33,8 +34,7 @@ class Arm(Protocol):
         """The upper (`side` 1) or lower (-1) end of the arm's own interval."""
 
 
-@dataclass(frozen=True)
-class Unknown:
+class Unknown(Struct, frozen=True):
     """An arm with no bounds, and by default no values."""
 
     estimate: float = math.nan
@@ -43,8 +43,7 @@ class Unknown:
         return side * math.inf
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     """`level`, `deviation` and the errors are what they would be if the arms did not differ."""
 
     control: Arm

@@ -1,11 +1,11 @@
 """The variance between hosts, which no amount of traffic averages away."""
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, structs
 
 from monitor.arrays import Floats
 from monitor.stats.comparison import Arm, Comparison, Effect, Level
@@ -50,8 +50,7 @@ def host_z(alpha: float) -> float:
     return -NormalDist().inv_cdf(min(max(alpha, 1e-12), 0.5) / 2)
 
 
-@dataclass(frozen=True)
-class _OnHosts:
+class _OnHosts(Struct, frozen=True):
     arm: Arm
     reach: float  # What its hosts add to a bound.
     relative: bool
@@ -71,8 +70,7 @@ class _OnHosts:
         return max(bound, 0.0) if self.relative else bound
 
 
-@dataclass(frozen=True)
-class _OfVersions(Comparison):
+class _OfVersions(Comparison, frozen=True):
     variances: tuple[float, float] = (0.0, 0.0)
     relative: bool = True
 
@@ -95,4 +93,4 @@ def widen(comparison: Comparison, variances: tuple[float, float], relative: bool
     """The comparison of two versions, rather than of these particular hosts."""
     if not any(variances):
         return comparison
-    return _OfVersions(**vars(comparison), variances=variances, relative=relative)
+    return _OfVersions(**structs.asdict(comparison), variances=variances, relative=relative)

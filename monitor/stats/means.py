@@ -7,7 +7,9 @@ there is nothing large left to meet, and its own dispersion serves once it has s
 """
 
 import math
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.stats.comparison import Comparison, Unknown
 from monitor.stats.families import Family
@@ -23,8 +25,7 @@ _MAX_LENT = 1.0  # Dispersion beyond an exponential's comes from a tail, which i
 _MAX_SKEW = 4.0
 
 
-@dataclass(frozen=True)
-class MeanArm:
+class MeanArm(Struct, frozen=True):
     family: Family
     estimate: float
     sizes: tuple[float, float]  # Effective sizes for the lower and the upper bound.
@@ -50,8 +51,7 @@ class MeanArm:
         return self.family.bound(mean, size, widened, side)
 
 
-@dataclass(frozen=True)
-class _RatioArm:
+class _RatioArm(Struct, frozen=True):
     """Its lower bound is as far below, in proportion, as its upper one is above."""
 
     arm: MeanArm
@@ -67,44 +67,47 @@ class _RatioArm:
 
 
 def compare_means(family: Family, control: Moments, canary: Moments) -> Comparison:
-    arms = [_inside(family, arm) for arm in (control, canary)]
-    present = [arm for arm in arms if arm.users]
-    if not present:
+    if not (users := control.users + canary.users):
         return Comparison(Unknown(), Unknown())
-    if family is Family.POSITIVE and any(arm.mean <= 0 for arm in present):
+    control, canary = _inside(family, control), _inside(family, canary)
+    if family is Family.POSITIVE and (
+        (control.users and control.mean <= 0) or (canary.users and canary.mean <= 0)
+    ):
         family = Family.SPARSE
-    users = sum(arm.users for arm in present)
-    level = sum(arm.mean * arm.users for arm in present) / users
-    pooled, doubt = pooled_dispersion(family, present, level)
-    freedom = (users - len(present)) / (1 + _kurtosis(family, pooled, level) / 2)
+    level = (_total(control) + _total(canary)) / users
+    owns = _dispersion(family, control), _dispersion(family, canary)
+    pooled, doubt = _pooled_dispersion(family, (control, canary), owns, level)
+    freedom = users - bool(control.users) - bool(canary.users)
+    freedom /= 1 + _kurtosis(family, pooled, level) / 2
+    deviation = math.sqrt(pooled * family.variance(level))
 
-    def interval_of(arm: Moments) -> MeanArm | Unknown:
+    def interval_of(arm: Moments, own: float) -> tuple[MeanArm | Unknown, float]:
+        """With its standard error."""
         if not arm.users:
-            return Unknown()
-        own = dispersion(family, arm)
+            return Unknown(), math.inf
         own = pooled if math.isnan(own) else own + doubt * max(1 - own, 0.0)
-        wary = max(own, pooled)
+        wary, error = max(own, pooled), deviation / math.sqrt(arm.users)
         few = 1.0 if family is Family.RATE else 1 + _FEW_USERS / arm.users
         above = arm.users / (wary * few)
         if family is Family.POSITIVE:
             below, skew = _below_positive(arm, own, wary)
             freedoms = 2 * (arm.users - 1), freedom
-            return MeanArm(family, arm.mean, (below, above), freedoms, arm.users, skew)
+            return MeanArm(family, arm.mean, (below, above), freedoms, arm.users, skew), error
         calm = wary if family is Family.SIGNED else _trusting(arm, own, wary)
         below = arm.users / (calm * few)
-        sizes = (above, below) if family is Family.RATE and level > 0.5 else (below, above)
-        return MeanArm(family, arm.mean, sizes, (freedom, freedom), arm.users)
+        sizes = (above, below) if level > 0.5 and family is Family.RATE else (below, above)
+        return MeanArm(family, arm.mean, sizes, (freedom, freedom), arm.users), error
 
-    deviation = math.sqrt(pooled * family.variance(level))
-    errors = [deviation / math.sqrt(arm.users) if arm.users else math.inf for arm in arms]
+    one, control_error = interval_of(control, owns[0])
+    other, canary_error = interval_of(canary, owns[1])
     return Comparison(
-        interval_of(arms[0]),
-        interval_of(arms[1]),
+        one,
+        other,
         level=level,
         deviation=deviation,
-        error=math.hypot(*errors),
-        canary_error=errors[1],
-        trials=arms[1].users / pooled if family is Family.RATE else 0.0,
+        error=math.hypot(control_error, canary_error),
+        canary_error=canary_error,
+        trials=canary.users / pooled if family is Family.RATE else 0.0,
     )
 
 
@@ -131,35 +134,42 @@ def compare_ratios(
     return replace(view, control=wary[0], canary=wary[1])
 
 
-def dispersion(family: Family, arm: Moments) -> float:
+def _total(arm: Moments) -> float:
+    return arm.users and arm.mean * arm.users
+
+
+def _dispersion(family: Family, arm: Moments) -> float:
     """NaN where the arm cannot show one: a single user, or no events."""
     scale = family.variance(arm.mean)
-    if not scale > 0:
-        return math.nan
-    return arm.variance * arm.users / scale
+    return arm.variance * arm.users / scale if arm.users and scale > 0 else math.nan
 
 
-def pooled_dispersion(family: Family, arms: list[Moments], level: float) -> tuple[float, float]:
+def _pooled_dispersion(
+    family: Family, arms: tuple[Moments, Moments], owns: tuple[float, float], level: float
+) -> tuple[float, float]:
     """The arms' common dispersion, and for a rate the weight in it of one imagined user.
 
     That user is all failures or all successes, the worst case. With few events seen the imagined
     user dominates, so that no events at all still give an honest bound.
     """
-    known = [(own, arm) for arm in arms if not math.isnan(own := dispersion(family, arm))]
     # Where events are counted, an arm that has had next to none says nothing of how they clump.
-    counted = family in (Family.RATE, Family.SPARSE)
-    weights = [(arm.users - 1) * (family.variance(arm.mean) if counted else 1) for _, arm in known]
-    weighted = sum(own * weight for (own, _), weight in zip(known, weights, strict=True))
-    pooled = weighted / sum(weights) if sum(weights) > 0 else 0.0
-    users = sum(arm.users for arm in arms)
+    counted = family is Family.RATE or family is Family.SPARSE
+    weighted = weights = seen = known = 0.0
+    for arm, own in zip(arms, owns, strict=True):
+        if not math.isnan(own):
+            scale = family.variance(arm.mean) if counted else 1.0
+            weights += (weight := (arm.users - 1) * scale)
+            weighted += own * weight
+            seen += arm.users * scale
+            known += 1
+    pooled, users = weighted / weights if weights > 0 else 0.0, arms[0].users + arms[1].users
     if family is Family.RATE:
-        seen = sum(arm.users * family.variance(arm.mean) for _, arm in known)
         doubt = 1 / (1 + min(seen / max(pooled, 1e-12), users))
         return pooled + doubt * max(1 - pooled, 0.0), doubt
     if family is Family.SPARSE and not known:
         return level or 1.0, 0.0  # As if the next user had a value like those seen, or of 1.
     # Identical values do not prove that there is no noise: imagine one user who differs wholly.
-    whole = (level * level or 1.0) / family.variance(level) if family.variance(level) else 1.0
+    whole = (level * level or 1.0) / scale if (scale := family.variance(level)) else 1.0
     return (pooled if pooled > 1e-24 * whole else whole / users), 0.0
 
 

@@ -6,9 +6,10 @@ Bounds fall on the outer edges of bins, so a bin's width can delay a verdict but
 """
 
 import math
-from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.arrays import Floats
 from monitor.stats.comparison import Comparison, Unknown
@@ -20,8 +21,7 @@ _ROUNDING = 1e-10
 _COARSEST_STEP = 0.34  # Of the value. Coarser ones are taken for true counts, not for rounding.
 
 
-@dataclass(frozen=True)
-class Distribution:
+class Distribution(Struct, frozen=True):
     """Bins in rising order. `above[i]` is the share of the weight in bin i and higher."""
 
     lowest: Floats
@@ -29,19 +29,30 @@ class Distribution:
     above: Floats  # One longer than the bins, and ends in 0.
 
     @staticmethod
-    def of(lowest: Floats, highest: Floats, weights: Floats) -> "Distribution | None":
-        above = np.zeros(len(weights) + 1)
-        np.add.accumulate(np.maximum(weights, 0)[::-1], out=above[-2::-1])
-        return Distribution(lowest, highest, above / above[0]) if above[0] > _ROUNDING else None
+    def of_each(lowest: Floats, highest: Floats, weights: Floats) -> "list[Distribution | None]":
+        """Each row of `weights` is a histogram. One without weight has no distribution."""
+        rising = np.zeros((len(weights), weights.shape[1] + 1))
+        np.add.accumulate(np.maximum(weights, 0)[:, ::-1], axis=1, out=rising[:, 1:])
+        totals = rising[:, -1:]
+        above = (rising / np.maximum(totals, _ROUNDING))[:, ::-1]
+        return [
+            Distribution(lowest, highest, above[at]) if total > _ROUNDING else None
+            for at, (total,) in enumerate(totals.tolist())
+        ]
+
+    def bins_over(self, share: float, *, or_at: bool = False) -> int:
+        """How many entries of `above` are over that share."""
+        under = self.above[::-1].searchsorted(share, "left" if or_at else "right")
+        return len(self.above) - int(under)
 
     def bin_of(self, quantile: float) -> int:
-        return max(int(np.count_nonzero(self.above > 1 - quantile + _ROUNDING)) - 1, 0)
+        return max(self.bins_over(1 - quantile + _ROUNDING) - 1, 0)
 
     def value(self, quantile: float) -> float:
         at = self.bin_of(quantile)
-        top, bottom = self.above[at : at + 2].tolist()
+        top, bottom, lowest = self.above.item(at), self.above.item(at + 1), self.lowest.item(at)
         part = min((top - 1 + quantile) / (top - bottom), 1.0) if top > bottom else 1.0
-        return float(self.lowest[at] + part * (self.highest[at] - self.lowest[at]))
+        return lowest + part * (self.highest.item(at) - lowest)
 
     def unrounded(self, half_step: float) -> "Distribution":
         return Distribution(self.lowest - half_step, self.highest + half_step, self.above)
@@ -50,23 +61,25 @@ class Distribution:
         """Half the unit to which values near the quantile are rounded; 0 if they are not."""
         at = self.bin_of(quantile)
         near = slice(max(at - 2, 0), at + 3)
-        values = self.lowest[near]
-        if len(values) < 3 or (values != self.highest[near]).any():
+        values: list[float] = self.lowest[near].tolist()
+        if len(values) < 3 or values != self.highest[near].tolist():
             return 0.0
-        step = float(np.diff(values).min())
+        step = min(higher - lower for lower, higher in pairwise(values))
         return step / 2 if step <= abs(self.lowest[at]) * _COARSEST_STEP else 0.0
 
     def cut(self, quantile: float) -> int:
         """The first bin of the tail whose share is nearest to what the quantile leaves."""
         at = self.bin_of(quantile)
-        shares = dict(enumerate(self.above[at : at + 2].tolist(), at))
-        inner = [edge for edge, share in shares.items() if _ROUNDING < share < 1 - _ROUNDING]
-        misses = {edge: round(abs(shares[edge] - 1 + quantile), 10) for edge in inner}
-        return min(inner, key=misses.__getitem__, default=at + 1)
+        wider, narrower = self.above.item(at), self.above.item(at + 1)
+        if not _ROUNDING < wider < 1 - _ROUNDING:
+            return at + 1
+        if not _ROUNDING < narrower < 1 - _ROUNDING:
+            return at
+        over, under = abs(wider - 1 + quantile), abs(narrower - 1 + quantile)
+        return at if over <= under or round(over, 10) == round(under, 10) else at + 1
 
 
-@dataclass(frozen=True)
-class QuantileArm:
+class QuantileArm(Struct, frozen=True):
     distribution: Distribution
     quantile: float
     size: float
@@ -80,12 +93,12 @@ class QuantileArm:
             if beyond < 0:
                 return side * math.inf
             return self.distribution.value(1 - beyond if side > 0 else beyond)
-        above = self.distribution.above
+        bins = self.distribution
         if side > 0:
-            proven = np.count_nonzero(above > _observed_below(share, reach) + _ROUNDING)
-            return float(self.distribution.highest[proven - 1]) if proven < len(above) else math.inf
-        proven = np.count_nonzero(above >= 1 - _observed_below(1 - share, reach) - _ROUNDING)
-        return float(self.distribution.lowest[proven - 1]) if proven else -math.inf
+            proven = bins.bins_over(_observed_below(share, reach) + _ROUNDING)
+            return bins.highest.item(proven - 1) if proven < len(bins.above) else math.inf
+        proven = bins.bins_over(1 - _observed_below(1 - share, reach) - _ROUNDING, or_at=True)
+        return bins.lowest.item(proven - 1) if proven else -math.inf
 
 
 def tail_moments(tails: Floats, totals: Floats, users: float) -> Moments:
@@ -96,9 +109,9 @@ def tail_moments(tails: Floats, totals: Floats, users: float) -> Moments:
     """
     weight = float(totals.sum())
     rate = float(tails.sum()) / weight
-    groups = weight * weight / float(totals @ totals)
+    groups = weight * weight / float(totals.dot(totals))
     residuals = tails - rate * totals
-    spread = float(residuals @ residuals) / (weight * weight)
+    spread = float(residuals.dot(residuals)) / (weight * weight)
     variance = spread * groups / (groups - 1) if groups > 1.001 else math.nan
     return Moments(rate, variance, max(users, 1.0))
 
@@ -159,10 +172,11 @@ def _observed_below(rate: float, reach: float) -> float:
     """The observed share under `rate` whose binomial deviance from it is `reach`; -1 if none."""
     if -math.log1p(-rate) <= reach:
         return -1.0
-    seen = rate * 1e-18
+    widest = min(rate, 0.5)  # The deviance is at least that of a normal with this much variance.
+    seen = max(rate - math.sqrt(2 * reach * widest * (1 - widest)), rate * 1e-18)
     for _ in range(60):  # Newton's method on a falling convex function, from below: never past it.
         odds, rest = math.log(seen / rate), math.log((1 - seen) / (1 - rate))
-        step = (seen * odds + (1 - seen) * rest - reach) / (rest - odds)
+        step = (seen * odds + (1 - seen) * rest - reach) / (rest - odds) if rest > odds else 0.0
         if step < 1e-12 * rate or seen + step >= rate:
             break
         seen += step

@@ -12,7 +12,6 @@ from monitor.aggregate.storage.table import StateStore, Table
 from monitor.arrays import Floats, Mask, Rows
 from monitor.contract import Metric
 from monitor.snapshot.histogram import Histogram
-from monitor.snapshot.weightings import WHOLE
 
 
 class Quantiles:
@@ -58,7 +57,7 @@ class Quantiles:
             codes, lowest, highest, by_bin, codes[:0], {}, totals, self._arms, len(self._arms) - 1
         )
         if probes is None:
-            probes = histogram.cuts(self._quantile, [WHOLE, *self._stages])
+            probes = histogram.cuts(self._quantile)
         starts = codes.searchsorted(probes)
         tails = {share: each.tails(order, starts) for share, each in stages}
         return histogram.with_tails(np.array(probes, np.intp), tails)
