@@ -101,7 +101,7 @@ class Histogram(Struct, frozen=True, eq=False, dict=True):
         if scope != WHOLE:
             eligible: Floats = layers[scope][view, *at] - layers[scope][view + EXCLUDED, *at]
             return eligible
-        parts = [
+        parts: list[Floats] = [
             arm_weight(share, self.arms[arm], self.canaries) * each[view, *at]
             for share, each in layers.items()
             if share < 1
