@@ -18,11 +18,12 @@ from monitor.events.columns import Column
 from monitor.events.numbers import read_numbers
 from monitor.events.text import matches
 from monitor.events.times import DateOrder, consensus
-from monitor.sources.files.rows import Rows
+from monitor.sources.files.rows import Rows, holds
 
 _GAPS = "'\u2019\u00a0\u202f "
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and that of thousands.
 _EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_MARKED = rf"^[^:]*[.,{_GAPS}][^:]*$"  # Nothing else can be respelled: no time of day, for one.
 _SERIAL_1970, _SERIAL_2000, _SERIAL_2100 = 25_569, 36_526, 73_051  # A spreadsheet's day numbers.
 
 
@@ -65,12 +66,13 @@ class Numbers:
             self._votes["point"] += sum(text.count(b".") for text in written)
             return rows
         self._suspect = True
+        columns = {f: each for f, each in columns.items() if matches(each, _MARKED).true_count}
         either = {field: matches(column, _EITHER_MARK) for field, column in columns.items()}
         for field, column in columns.items():
+            marked = matches(column, "[.,]")
             for mark, (decimal, thousands) in _MARKS.items():
                 sure = pc.and_not(matches(column, _number(decimal, thousands)), either[field])
-                marked = pc.and_(sure, matches(column, "[.,]"))
-                self._votes[mark] += marked.true_count
+                self._votes[mark] += pc.and_(sure, marked).true_count
                 columns[field] = pc.if_else(sure, _as_plain(column, mark), columns[field])
         for field, doubtful in either.items():
             if doubtful.true_count:
@@ -122,8 +124,11 @@ def _number(decimal: str, thousands: str) -> str:
 
 def _as_plain(column: Column, mark: str) -> Column:
     decimal, thousands = _MARKS[mark]
-    ungrouped = pc.replace_substring_regex(column, f"[{thousands}{_GAPS}]", "")
-    return pc.replace_substring(ungrouped, decimal, ".")
+    text = _all_text(column)
+    for sign in thousands + _GAPS:
+        if holds(text, sign.encode()):
+            column = pc.replace_substring(column, sign, "")
+    return column if decimal == "." else pc.replace_substring(column, decimal, ".")
 
 
 def _all_text(column: Column) -> bytes:
