@@ -181,7 +181,8 @@ class Engine:
         """
         state, snapshot = self._state, self.snapshot()
         if state.standings is UNSET:
-            return Look(self.contract, snapshot, state.decisions).decides
+            decisions = state.decisions
+            return bool(decisions.stop) or Look(self.contract, snapshot, decisions).decides
         return may_decide(self.contract, snapshot, state.standings)
 
     def readout(self) -> Readout:

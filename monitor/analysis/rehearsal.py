@@ -75,9 +75,12 @@ def rehearse(sample: Sample, trial: Trial, *, levels: dict[str, Level]) -> Outco
     while done < len(sample.events) and 0 < (share := ramp.share) < 1:
         cut = _next_look(sample, stage_start, done, share, trial.growth)
         ramp.runner.add(split.serve(done, cut, share))
-        ramp.runner.look()
-        ramp.step()
         done, looks = cut, looks + 1
+        # Several canaries may also go on when a hold ends, which `would_decide` does not tell.
+        every = sample.contract.canaries > 1 or done >= len(sample.events)
+        if every or ramp.runner.engine.would_decide():
+            ramp.runner.look()
+            ramp.step()
         if ramp.share > share:
             stage_ends.append(stage_start := done)
     report = ramp.runner.report
