@@ -5,6 +5,7 @@ import math
 from bisect import bisect_left
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from monitor.arrays import CONTROL, Floats, Mask
@@ -74,9 +75,7 @@ class Ingestor:
         if not self._ready:
             return position
         if self._ready_from is None:
-            parts, firsts = np.unique(self._ready.partition, return_index=True)
-            offsets = self._ready.position[firsts].tolist()
-            self._ready_from = dict(zip(parts.tolist(), offsets, strict=True))
+            self._ready_from = _first_offsets(self._ready)
         return replace(position, offsets=position.offsets | self._ready_from)
 
     def order(
@@ -284,6 +283,14 @@ def _reject_earlier_release(events: Events, written: Floats, started_at: float |
         early = (written <= started_at - CLOCK_SLACK) & (written > started_at - _FALSE_STAMP_AGE)
         early &= (events.time >= started_at) & (events.rejection != Rejection.FILTERED)
         events.rejection[early] = Rejection.OUTSIDE_ROLLOUT
+
+
+def _first_offsets(events: Events) -> dict[int, int]:
+    """By partition. It is asked after each look at a backlog, so it must not sort."""
+    parts = pa.array(events.partition).dictionary_encode()
+    firsts = np.full(len(parts.dictionary), np.iinfo(np.int64).max)
+    np.minimum.at(firsts, parts.indices.to_numpy(), events.position)
+    return dict(zip(parts.dictionary.to_pylist(), firsts.tolist(), strict=True))
 
 
 def _between_messages(events: Events, cuts: list[int]) -> list[int]:

@@ -12,10 +12,13 @@ from monitor.sources.kafka.client import FETCH_WAIT_MS, RECONNECT_MS, NoTopic, T
 from monitor.sources.kafka.records import unpack
 from monitor.sources.kafka.settings import CLIENT_ID, REQUEST_SECONDS, Settings
 from monitor.sources.kafka.tokens import Tokens
-from monitor.sources.kafka.whole_batches import poll_batches
+from monitor.sources.kafka.whole_batches import poll_batches, positions
 from monitor.sources.source import Messages
 
 _TIMED_OUT = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
+# To be put in time order, one fetch of every partition must wait in memory. So they share these
+# bytes. A batch that is larger than its partition's part still comes, but alone.
+_ALL_BYTES, _LEAST, _MOST = 4 << 20, 128 << 10, 1 << 20
 
 
 class _Provider(AbstractTokenProvider):  # type: ignore[misc]
@@ -107,6 +110,7 @@ class KafkaPython:
             allow_auto_create_topics=False,
             enable_auto_commit=False,
             fetch_max_wait_ms=FETCH_WAIT_MS,
+            max_partition_fetch_bytes=min(max(_ALL_BYTES // (len(offsets) or 1), _LEAST), _MOST),
             metrics_enabled=False,
         )
         self._offsets = dict(offsets)
@@ -122,12 +126,11 @@ class KafkaPython:
         consumer.pause(*self._named(paused))
         try:
             batches = poll_batches(consumer, most, wait_seconds)
-            assigned = sorted(consumer.assignment())
-            offsets = {part.partition: consumer.position(part, timeout_ms=0) for part in assigned}
         except errors.LogTruncationError as error:
             raise Truncated(str(error)) from None
-        messages, self._offsets = unpack(batches, self._offsets), offsets
-        return messages, offsets
+        messages = unpack(batches, self._offsets)
+        self._offsets = self._offsets | positions(consumer)
+        return messages, self._offsets
 
     def explain(self, error: Exception) -> str:
         return explain(self._settings, error)

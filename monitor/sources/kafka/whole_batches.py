@@ -26,6 +26,12 @@ def poll_batches(consumer: Any, most: int, wait_seconds: float) -> dict[int, lis
     return {part.partition: batches_in(taken) for part, taken in polled.items()}
 
 
+def positions(consumer: Any) -> dict[int, int]:
+    """Its own `position` gives one partition's, and goes through all of them to do so."""
+    known = consumer._subscription.all_consumed_offsets()
+    return {part.partition: position.offset for part, position in known.items()}
+
+
 def batches_in(taken: Iterable[list[RecordBatch] | None]) -> list[RecordBatch]:
     return list(chain.from_iterable(filter(None, taken)))
 
