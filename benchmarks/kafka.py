@@ -20,6 +20,7 @@ from tests.parts.process import eventually
 
 EVENTS = 3_000_000
 FEW_EVENTS = 300_000  # For those whose rate is steady from the start.
+LARGE_BATCH, SMALL_BATCHES = 10_000, (1, 5, 20)  # In messages. The first is librdkafka's default.
 REPEATS = {"kafka-python": 1, "confluent-kafka": 2}
 TARGETS = {"kafka-python": 1.7, "confluent-kafka": 3}
 QUIX_TARGET = 10
@@ -31,20 +32,21 @@ def own_broker() -> Iterator[Broker]:
         yield broker
 
 
-def producer(broker: Broker) -> Producer:
+def producer(broker: Broker, batch: int = LARGE_BATCH) -> Producer:
     """librdkafka, since kafka-python cannot produce as fast as the monitor reads."""
-    return Producer({"bootstrap.servers": broker.address, "compression.type": "lz4"})
+    packing = {"compression.type": "lz4", "batch.num.messages": batch}
+    return Producer({"bootstrap.servers": broker.address, **packing})
 
 
-def filled_topic(broker: Broker, table: pa.Table) -> str:
-    fill(broker, topic := broker.create_topic(partitions=PARTITIONS), table)
+def filled_topic(broker: Broker, table: pa.Table, batch: int = LARGE_BATCH) -> str:
+    fill(broker, topic := broker.create_topic(partitions=PARTITIONS), table, batch)
     return topic
 
 
-def fill(broker: Broker, topic: str, table: pa.Table) -> None:
-    sender = producer(broker)
-    for batch in table.to_batches(50_000):
-        for event in batch.to_pylist():
+def fill(broker: Broker, topic: str, table: pa.Table, batch: int = LARGE_BATCH) -> None:
+    sender = producer(broker, batch)
+    for some in table.to_batches(50_000):
+        for event in some.to_pylist():
             sender.produce(topic, msgspec.json.encode(event), event.get("user_id"))
         assert not sender.flush(60)
 
@@ -100,11 +102,26 @@ def compare_on(client: str, broker: Broker, topic: str) -> float:
     return ours / EVENTS
 
 
+def compare_in_small_batches(broker: Broker) -> None:
+    """As producers send them that are many, or do not linger."""
+    empty, table = broker.create_topic(), events(FEW_EVENTS)
+    starts = {client: monitor_seconds(broker, empty, 0, client=client) for client in TARGETS}
+    for batch in SMALL_BATCHES:
+        topic = filled_topic(broker, table, batch)
+        for client, start in starts.items():
+            ours = monitor_seconds(broker, topic, FEW_EVENTS, client=client) - start
+            messages = MESSAGES[client](broker.address, topic, FEW_EVENTS)
+            plain = cpu_seconds(partial(plain_totals, messages), repeats=1)
+            beside = f"{plain / ours:.2f}x the plain consumer"
+            show(f"monitor run, {client}, batches of {batch}", FEW_EVENTS, ours, beside)
+
+
 def main() -> None:
     with own_broker() as broker:
         topic = filled_topic(broker, events(EVENTS))
         gc.freeze()  # Or the rivals would pay for all that this process has imported.
         ours = {client: compare_on(client, broker, topic) for client in TARGETS}
+        compare_in_small_batches(broker)
         for name, drop in (("Quix Streams", True), ("  without de-duplication", False)):
             theirs = quix_seconds(broker.address, topic, FEW_EVENTS, drop_repeats=drop)
             ratio = theirs / FEW_EVENTS / ours["confluent-kafka"]

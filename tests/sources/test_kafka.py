@@ -87,6 +87,21 @@ def test_a_reading_starts_inside_a_batch_and_is_of_limited_size(opened, broker, 
     assert (first.offsets[0], first.written[0]) == (7, 0.008)
 
 
+def test_a_reading_of_large_messages_has_fewer_of_them(opened, broker, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.topic.MAX_MESSAGES", 2500)
+    topic, sizes = broker.create_topic(), []
+    broker.produce(topic, [bytes(3000)] * 2400, compression_type="zstd")
+
+    def step():
+        sizes.append(len(source.read(()).messages.values))
+        time.sleep(0.02)  # For the client to fetch ahead.
+        return sum(sizes) == 2400
+
+    with opened(broker.address, topic) as source:
+        eventually(step, every=0)
+    assert max(sizes) < 1500
+
+
 def test_confluents_messages_keep_their_partitions_offsets_and_times(broker):
     topic, sent, found = broker.create_topic(partitions=2), set(), set()
     with broker.producer(transactional_id=topic) as producer:
