@@ -3,8 +3,10 @@
 import json
 import multiprocessing
 import os
+import re
 import time
 from itertools import count, cycle
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +15,14 @@ from confluent_kafka import Producer
 from benchmarks.clients import cores
 from benchmarks.consumers import PARTITIONS
 from benchmarks.kafka import filled_topic, own_broker, producer, watching
-from benchmarks.workload import CONTRACT, copies, events, row
+from benchmarks.workload import CONTRACT, contract, copies, events, metric, row, show
 from monitor.sources.kafka.settings import CLIENTS
 from tests.parts.kafka import Broker
 from tests.parts.monitor import Monitor
 from tests.parts.process import eventually
 
 EVENTS, MANY, RATE = 200_000, 100, 1000
-SPLIT_TARGET, STOP_TARGET_SECONDS = 3, 1
+SPLIT_TARGET, ALL_TARGET, STOP_TARGET_SECONDS = 3, 70_000, 1
 STOPS, _WATCHED_SECONDS = 20, 10
 
 
@@ -28,16 +30,27 @@ def name(number: int) -> str:
     return f"benchmark{number or ''}"
 
 
-def splitting(experiments: int) -> list[str]:
+def splitting(experiments: int, services: int = MANY) -> list[str]:
     """Each takes its own part of the services."""
     texts = copies(CONTRACT, experiments)
-    own = ([f"s{at}" for at in range(number, MANY, experiments)] for number in range(experiments))
+    own = ([f"s{at}" for at in range(first, services, experiments)] for first in range(experiments))
     return [f"{text}events.where.service = {each}\n" for text, each in zip(texts, own, strict=True)]
 
 
-def of_services() -> pa.Table:
+def counting_all(experiments: int) -> list[str]:
+    """Each has margins of its own."""
+    texts = []
+    for number in range(experiments):
+        wider = 1 + number / 100
+        rate, mean = metric("error", "rate", 0.25 * wider), metric("latency_ms", "mean", wider / 20)
+        p95 = metric("p95", "quantile", wider / 10, ', field = "latency_ms", quantile = 0.95')
+        texts.append(copies(contract(rate, mean, p95), number + 1)[-1])
+    return texts
+
+
+def of_services(services: int = MANY) -> pa.Table:
     users = events(EVENTS, text_ids=False)["user_id"].to_numpy()
-    return events(EVENTS).append_column("service", pa.array([f"s{at}" for at in users % MANY]))
+    return events(EVENTS).append_column("service", pa.array(f"s{at}" for at in users % services))
 
 
 def catch_up(monitor: Monitor, experiments: int) -> None:
@@ -45,38 +58,49 @@ def catch_up(monitor: Monitor, experiments: int) -> None:
         eventually(lambda: monitor.wait_for(name(number), seconds=0), 600, every=0.25)  # noqa: B023
 
 
-def backlog_seconds(broker: Broker, topic: str, contracts: list[str], client: str) -> float:
-    """Of the process, from its start until it has caught up and stored every run."""
+def backlog(broker: Broker, topic: str, contracts: list[str], client: str) -> tuple[float, float]:
+    """The process's seconds until it has caught up and stored every run, and its peak in MB."""
     with watching(broker, topic, contracts, client) as monitor:
         catch_up(monitor, len(contracts))
-        return ended(monitor)
+        status = Path(f"/proc/{monitor.process.pid}/status").read_text()
+        before = sum(os.times()[2:4])
+        assert monitor.stop() == 0
+        return sum(os.times()[2:4]) - before, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
-def ended(monitor: Monitor) -> float:
-    before = sum(os.times()[2:4])
-    assert monitor.stop() == 0
-    return sum(os.times()[2:4]) - before
+def compare(broker: Broker, topic: str, client: str, cases: dict[str, list[str]]) -> float:
+    """A row for each case, beside the first. Gives the last one's seconds of counting."""
+    first, empty = None, broker.create_topic()
+    for about, contracts in cases.items():
+        start, _ = backlog(broker, empty, contracts, client)
+        whole, megabytes = backlog(broker, topic, contracts, client)
+        own = np.array([whole - start, whole, megabytes])
+        first = own if first is None else first
+        cells = (each for pair in zip(own, own / first, strict=True) for each in pair)
+        forms = ["{:.2f} s", "{:.1f}x"] * 2 + ["{:.0f} MB", "{:.1f}x"]
+        row(f"{client}: {about}", *map(str.format, forms, cells))
+    return whole - start
 
 
 def backlogs(broker: Broker) -> None:
-    topic, empty = filled_topic(broker, of_services()), broker.create_topic()
-    row(f"{EVENTS:,} events, in CPU-seconds", "counting", "against 1", "with start", "against 1")
+    topic = filled_topic(broker, of_services())
+    row(f"{EVENTS:,} events, in CPU-seconds", "counting", "", "with start", "", "peak memory")
     for client in CLIENTS:
-        first = None
-        for about, contracts in (
-            ("1 takes them all", [CONTRACT]),
-            ("10 split them", splitting(10)),
-            (f"{MANY} split them", splitting(MANY)),
-            ("5 each count them all", copies(CONTRACT, 5)),
-            ("50 each count them all", copies(CONTRACT, 50)),
-        ):
-            start = backlog_seconds(broker, empty, contracts, client)
-            whole = backlog_seconds(broker, topic, contracts, client)
-            own = np.array([whole - start, whole])
-            first = own if first is None else first
-            cells = (each for pair in zip(own, own / first, strict=True) for each in pair)
-            row(f"{client}: {about}", *map(str.format, cycle(["{:.2f} s", "{:.1f}x"]), cells))
-    print(f"The target for {MANY} that split them is {SPLIT_TARGET}x.")
+        cases = {
+            "1 takes them all": [CONTRACT],
+            "10 split them": splitting(10),
+            f"{MANY} split them": splitting(MANY),
+            "5 each count them all": counting_all(5),
+            "50 each count them all": counting_all(50),
+        }
+        show("  which is", EVENTS, compare(broker, topic, client, cases))
+    print(
+        f"The target for {MANY} that split them is {SPLIT_TARGET}x, and for 50 that count them all"
+        f" {ALL_TARGET // 1000}k."
+    )
+    topic = filled_topic(broker, of_services(10 * MANY))
+    cases = {f"{n:,} split them": splitting(n, 10 * MANY) for n in (MANY, 10 * MANY)}
+    compare(broker, topic, "kafka-python", cases)
 
 
 def load(address: str, topic: str) -> None:
@@ -117,27 +141,27 @@ def live(broker: Broker) -> None:
     traffic = spawn.Process(target=load, args=(broker.address, topic), daemon=True)
     unmatched = [text.replace("['s", "['other") for text in splitting(MANY)]
 
-    def show(about: str, monitor: Monitor) -> None:
+    def show_cores(about: str, monitor: Monitor) -> None:
         row(about, f"{cores(monitor, _WATCHED_SECONDS):.3f}")
 
     row("The part of a core")
     try:
         with watching(broker, topic, unmatched, client) as monitor:
             catch_up(monitor, MANY)
-            show(f"{MANY} experiments, and no events", monitor)
+            show_cores(f"{MANY} experiments, and no events", monitor)
             traffic.start()
             eventually(lambda: monitor.report(name(0))["rejected"], 120, every=1)
-            show(f"{MANY}, and {RATE:,} events a second of others", monitor)
+            show_cores(f"{MANY}, and {RATE:,} events a second of others", monitor)
             for number in range(MANY):
                 monitor.http.post(f"/v1/experiments/{name(number)}/finish").raise_for_status()
             time.sleep(3)
-            show("  the same, finished", monitor)
+            show_cores("  the same, finished", monitor)
         with watching(broker, topic, [CONTRACT], client) as monitor:
             catch_up(monitor, 1)
-            show("1 takes those events", monitor)
+            show_cores("1 takes those events", monitor)
         with watching(broker, topic, splitting(MANY), client) as monitor:
             catch_up(monitor, MANY)
-            show(f"{MANY} split them", monitor)
+            show_cores(f"{MANY} split them", monitor)
             delays = stop_delays(broker, topic, monitor)
     finally:
         if traffic.is_alive():
