@@ -190,6 +190,7 @@ class Reader(Poller):
         self._readers.release(self)
         if self.ending.is_set():
             return
+        began = time.monotonic()
         try:
             reading, count = self._gather(source)
             while not self._deliver(reading):
@@ -201,7 +202,7 @@ class Reader(Poller):
         if self.at_end:
             metrics = sum(len(run.contract.metrics) for run in self.runs)
             rest = min(max(metrics * _REST_SECONDS_A_METRIC, REST_SECONDS), _LONGEST_REST_SECONDS)
-            self.ending.wait(rest - (time.monotonic() - self.heartbeat))
+            self.ending.wait(rest - (time.monotonic() - began))
 
     def _gather(self, source: Source) -> tuple[Reading, int]:
         """The next reading, and of how many of the source's it is made.
