@@ -57,13 +57,12 @@ def _matches(clauses: Filter, columns: Columns) -> Mask:
 
 
 def _holds(test: Condition, field: str, columns: Columns) -> Mask:
-    """Runs that filter one table by words share the work, so do not change the result."""
+    """Runs that filter one table by words share the work of finding its distinct values."""
     column = columns.get(field)
     if column is None or test.only_where or not test.by_words:
         held: Mask = evaluate_field(test, field, columns) == 1
         return held
-    labels = columns.shared((id(column), _Labels), lambda: _Labels(column))
-    return columns.shared((id(column), test), lambda: labels.meeting(test))
+    return columns.shared((id(column), _Labels), lambda: _Labels(column)).meeting(test)
 
 
 class _Labels:

@@ -165,14 +165,15 @@ class Filtered:
         """`own` are the events that were kept of the same messages."""
         kept = {part: own.position[at] for part, at in by_partition(own.partition)} if own else {}
         for part, rows in messages.partition_rows:
-            if len(offsets := messages.offsets[rows][filtered[rows]]):
+            offsets, left_out = messages.offsets[rows], filtered[rows]
+            if left_out.any():
+                first, last = offsets[left_out.argmax()], offsets[-1 - left_out[::-1].argmax()]
                 # The position can only rest at one of the run's own events, or past all rows.
                 stops = kept.get(part, offsets[:0])
-                stops = np.append(
-                    stops[: stops.searchsorted(offsets[-1], "right")], offsets[-1] + 1
-                )
-                stretch = _Stretch(int(offsets[0]), stops, offsets.searchsorted(stops))
-                self._lanes[part].append(stretch)
+                stops = np.append(stops[: stops.searchsorted(last, "right")], last + 1)
+                below = offsets.searchsorted(stops)
+                counts = below - np.flatnonzero(~left_out).searchsorted(below)  # Those are fewer.
+                self._lanes[part].append(_Stretch(int(first), stops, counts))
 
     def release(self, below: dict[int, int]) -> tuple[int, Offsets, Offsets]:
         """How many lie below these offsets, and by partition where they begin and end."""
