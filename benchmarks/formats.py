@@ -55,4 +55,4 @@ def main() -> None:
         "Protobuf": protobuf(rows),
     }.items():
         assert decoder.decode(messages).columns["latency_ms"] == [row["latency_ms"] for row in rows]
-        show(name, EVENTS, cpu_seconds(partial(decoder.decode, messages)))
+        show(name, EVENTS, cpu_seconds(partial(decoder.tabulate, messages)))
