@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from monitor.cluster.deadline import BoundedClient, Overdue
@@ -71,14 +71,22 @@ class Logs:
 
 
 class OffsetFinder:
-    """Asks the broker about topics, and reads none of their messages."""
+    """Asks the broker about topics, and reads none of their messages.
+
+    Runs that are marked together ask much the same, so answers are kept until `forget`.
+    """
 
     def __init__(self, group: Group) -> None:
         self._group = group
         self._clients: dict[str, BoundedClient] = {}
         self._failures: dict[str, tuple[str, float]] = {}  # Of sources: why, and until when.
+        self.describe, self._find = cache(self._describe), cache(self._ask_offsets)
 
-    def describe(self, topic: str) -> tuple[str, EndOffsets]:
+    def forget(self) -> None:
+        self.describe.cache_clear()
+        self._find.cache_clear()
+
+    def _describe(self, topic: str) -> tuple[str, EndOffsets]:
         """The topic's id, and its ends."""
         with self._asking(topic) as client:
             now = time.time()
@@ -134,12 +142,16 @@ class OffsetFinder:
         found: Offsets = {}
         for number in logs.ids:
             first = number * SOURCE_STRIDE
-            own = [
+            own = (
                 part - first for part in logs.end_offsets.ends if part // SOURCE_STRIDE == number
-            ]
-            with self._asking(logs.topics[number]) as client:
-                found |= {first + part: at for part, at in client.offsets(own, time_ms).items()}
+            )
+            offsets = self._find(logs.topics[number], tuple(own), time_ms)
+            found |= {first + part: at for part, at in offsets.items()}
         return found
+
+    def _ask_offsets(self, topic: str, partitions: tuple[int, ...], time_ms: int) -> Offsets:
+        with self._asking(topic) as client:
+            return dict(client.offsets(partitions, time_ms))
 
     @contextmanager
     def _asking(self, topic: str) -> Iterator[BoundedClient]:

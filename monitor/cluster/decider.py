@@ -113,6 +113,7 @@ class Decider(Poller):
 
     def _describe(self) -> Logs:
         """The exposures' topic, for whose partitions the group's own topics are made ready."""
+        self._offset_finder.forget()
         log_id, end_offsets = self._offset_finder.describe(self._topic)
         if len(end_offsets.ends) != self._prepared_for:
             self._group.prepare(len(end_offsets.ends))

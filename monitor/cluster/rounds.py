@@ -93,7 +93,9 @@ class Rounds:
     def is_due(self, now: float) -> bool:
         """Whether to ask where the log ends. Runs that have caught up are due together."""
         if self._open:
-            return abs(now - self._asked_at) >= self._patience
+            # A repeat has every shard answer again, so slow workers get ever fewer of them.
+            waited = self._asked_at - self._open.opened_at if self._ahead and self.repeats else 0.0
+            return abs(now - self._asked_at) >= min(max(2 * waited, self._patience), MAX_PATIENCE)
         return self._hurried or now // self._every != self._asked_at // self._every
 
     @property

@@ -72,7 +72,12 @@ class Shard:
             return None
         if not self._summary or self._summary[:2] != (self.place, mark.norms):
             self._summary = self.place, mark.norms, self.engine.summarise(mark.norms)
-        self._answered = {mark.number} | self._answered & {each.number for each in self.ask.marks}
+        # A mark is repeated in case its answer was lost, and this one has yet to be sent.
+        self._answered = {
+            each.number
+            for each in self.ask.marks
+            if each.number in self._answered or (each.cut, each.norms) == (mark.cut, mark.norms)
+        }
         return Answer(
             key=self.key,
             partition=self.partition,

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.1
 _LAST_SECONDS = 20  # For the last checkpoints. Without them the next owner reads a little again.
+_REPLY_BYTES = 2 << 20  # Larger replies would take much memory, and keep the decider waiting.
 
 _LaneName = tuple[str, str, str]  # A topic, its id, and an `Ask.lane`.
 
@@ -96,11 +97,14 @@ class Worker:
                     lane.read(self._guarding)
                     busy = True
         self._route()
-        for shard in list(self._shards()):
+        for shard in sorted(self._shards(), key=lambda each: each.key):
+            answer = None
             with self._guarding([shard]):
                 if answer := shard.work():
                     self._answers.append(answer)
                     busy = True
+            if answer and sum(len(each.summary) for each in self._answers) >= _REPLY_BYTES:
+                self._reply(assignment)
         self._reply(assignment)
         due = (each for each in self._holdings.values() if each.is_due(self._checkpoint_every))
         if oldest := min(due, key=lambda each: each.stored_at, default=None):

@@ -132,3 +132,20 @@ def test_marks_do_not_run_ahead_while_no_worker_answers(stage):
         stage.mark(offset)
         stage.now += MIN_PATIENCE
     assert [mark.cut for mark in stage.rounds.ask().marks] == [{0: 100, 1: 100}] * 2
+
+
+def test_a_slow_worker_gets_ever_fewer_repeats_and_answers_a_mark_and_its_repeat_once(stage):
+    asked = []
+    for second in range(30):
+        if stage.rounds.is_due(stage.now):
+            stage.mark(100)
+            asked.append(second)
+        stage.now += 1
+    assert asked == [0, 1, 3, 9, 19, 29]
+    shard = stage.shards[0]
+    shard.ask = stage.rounds.ask()
+    assert (shard.work().mark, shard.work()) == (1, None)
+    stage.now += 10
+    stage.mark(100)  # That answer was lost.
+    shard.ask = stage.rounds.ask()
+    assert shard.work().mark == 7
