@@ -91,14 +91,15 @@ def traffic(part, parts, size):
     return [*events, b"not JSON", *events[-3:]]
 
 
-def churn(broker, folder, mishaps, size=2000, seed=0, partitions=6):
+def churn(broker, folder, mishaps, size=2000, seed=0, partitions=6, keyed=True):
     """Gives counts of what happened. Any disagreement fails an assertion."""
     topic, chance = broker.create_topic(partitions=partitions), random.Random(seed)
     contracts, parts = [UNDECIDED, SPOILT, JOINED], len(mishaps) + 1
     outcomes, compared = broker.create_topic(partitions=2), ("undecided", "joined")
 
     def serve(part):
-        broker.produce(topic, events := traffic(part, parts, size))
+        anywhere = None if keyed else lambda _: chance.randrange(partitions)
+        broker.produce(topic, events := traffic(part, parts, size), partition=anywhere)
         broker.produce(outcomes, orders(events), partition=lambda _: chance.randrange(2))
 
     with Crew(
@@ -185,12 +186,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mishaps", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unkeyed", action="store_true", help="Deal the events out at random.")
     given = parser.parse_args()
     # More are taken away than added, or the workers would grow in number without end.
     kinds, weights = [*MISHAPS, "restart_broker"], [10, 3, 3, 3, 0.5, 3, 1]
     drawn = random.Random(given.seed).choices(kinds, weights, k=given.mishaps)
     with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch) / "broker") as server:
-        counts = churn(server, Path(scratch), drawn, seed=given.seed)
+        counts = churn(server, Path(scratch), drawn, seed=given.seed, keyed=not given.unkeyed)
     for what, count in counts.items():
         print(f"{count:>9,} {what.replace('_', ' ')}")
     print("The whole report is that of one process, to 1e-9.")
