@@ -32,6 +32,8 @@ class Round:
     opened_at: float
     shards: frozenset[int]
     answers: dict[int, Answer] = field(default_factory=dict)
+    heard: int = 0  # So many of the answers had come by `heard_at`.
+    heard_at: float = 0.0
 
 
 def new_key() -> str:
@@ -41,8 +43,8 @@ def new_key() -> str:
 class Rounds:
     """No clock, thread or network. Whatever changes the run must be called in its `update`.
 
-    A round stays open until every shard has answered its mark, however long that takes. Once it is
-    overdue, the others are sent on to marks ahead, whose answers can only pass a `max_events`.
+    A round stays open until every shard has answered its mark, however long that takes. Once its
+    answers stop coming, the others are sent on to marks ahead, which can only pass a `max_events`.
 
     When the shards' state is of no more use, the run gets a sharding with another key, so that it
     is counted anew. These rounds then end.
@@ -95,7 +97,8 @@ class Rounds:
         if self._open:
             # A repeat has every shard answer again, so slow workers get ever fewer of them.
             waited = self._asked_at - self._open.opened_at if self._ahead and self.repeats else 0.0
-            return abs(now - self._asked_at) >= min(max(2 * waited, self._patience), MAX_PATIENCE)
+            silence = min(abs(now - self._asked_at), abs(now - self._open.heard_at))
+            return silence >= min(max(2 * waited, self._patience), MAX_PATIENCE)
         return self._hurried or now // self._every != self._asked_at // self._every
 
     @property
@@ -187,6 +190,8 @@ class Rounds:
         caught_up_at, missing = None, frozenset[int]()
         if self.is_current and (current := self._open):
             waited = abs(now - current.opened_at)
+            if len(current.answers) > current.heard:
+                current.heard, current.heard_at = len(current.answers), now
             if absent := current.shards - current.answers.keys():
                 missing = absent if waited >= self._patience else missing
             else:

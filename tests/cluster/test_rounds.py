@@ -149,3 +149,12 @@ def test_a_slow_worker_gets_ever_fewer_repeats_and_answers_a_mark_and_its_repeat
     stage.mark(100)  # That answer was lost.
     shard.ask = stage.rounds.ask()
     assert shard.work().mark == 7
+
+
+def test_no_shard_is_sent_ahead_while_answers_are_still_coming(stage):
+    """As when a worker starts. To go ahead would skip the first look."""
+    stage.mark(100)
+    stage.now += 5 * MIN_PATIENCE
+    stage.answer(0)
+    assert not stage.rounds.is_due(stage.now)
+    assert stage.rounds.is_due(stage.now + MIN_PATIENCE)
