@@ -1,5 +1,6 @@
 """A decider and its workers, on the real broker."""
 
+import hashlib
 import io
 import itertools
 import json
@@ -17,6 +18,7 @@ from tests.parts.kafka import PASSWORD, USERNAME
 from tests.parts.process import eventually
 from tests.parts.stand_in import stand_in
 from tests.parts.traffic import LONG_AGO, NAME, contract, events
+from tests.sources.test_otlp import pairs, protobuf, traces
 
 BETTER = 0.02  # Than the control's errors, so that no look stops the canary by chance.
 UNSAFE = '[metrics.unsafe]\nkind = "rate"\nbetter = "lower"\nmax_events = 0'
@@ -48,6 +50,16 @@ def held_for(code, words):
 
 def safe(batch):
     return [event | {"unsafe": False} for event in batch]
+
+
+def as_span(event):
+    ended = str(int(event["ts"] * 1e9))
+    return {
+        "spanId": hashlib.sha256(event["event_id"].encode()).hexdigest()[:16],
+        "startTimeUnixNano": ended,
+        "endTimeUnixNano": ended,
+        "attributes": pairs({name: event[name] for name in ("user_id", "arm", "error")}),
+    }
 
 
 def test_workers_that_come_and_go_give_the_report_of_one_process(broker, tmp_path):
@@ -118,8 +130,9 @@ def test_batches_of_many_users_are_repartitioned_and_a_missing_source_hides_no_h
     broker, tmp_path
 ):
     def send(batch):
-        """As a collector does: many users in a message, and the messages dealt out in turn."""
-        messages = [json.dumps(batch[at : at + 100]).encode() for at in range(0, len(batch), 100)]
+        """As OpenTelemetry's collector does: many users' spans in a message, dealt out in turn."""
+        spans = list(map(as_span, batch))
+        messages = [protobuf(traces(*spans[at : at + 100])) for at in range(0, len(spans), 100)]
         turns = itertools.cycle(range(3))
         broker.produce(topic, messages, partition=lambda _: next(turns))
 
