@@ -1,9 +1,9 @@
 """Workers beside one process, and what a shard and a look cost in a large deployment.
 
-The sizing in docs/scaling.md rests on these earlier figures. An event costs at most 4 microseconds
-with confluent-kafka, checkpoints included. A user takes 240 bytes, or 530 with history and a sliced
-field. After an hour a shard's summary is 0.3 MB, or 2.4 MB with a sliced field of 10 values, and
-4.4 MB with 20 hosts as well. Checkpoints are kept up to about four times the state.
+The sizing in docs/scaling.md rests on these figures. An event costs a worker about 3 microseconds
+with either client, or up to 4.5 if it is repartitioned, and adds about 170 bytes of checkpoints.
+A user takes 110 bytes, or 150 with history and a sliced field. About 90 of the 110 are stored, and
+checkpoints are kept up to about four times that.
 """
 
 import os
