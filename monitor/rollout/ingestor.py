@@ -130,9 +130,9 @@ class Ingestor:
 
     def step(self, runner: Runner) -> bool:
         """Count what has been taken, as far as the next look. True if more is left."""
-        cut = None
+        cut, only_to_decide = None, False
         if ready := self._ready:
-            cut = self.turns.next_look(len(ready), self._cuts, runner.state)
+            cut, only_to_decide = self.turns.next_look(len(ready), self._cuts, runner.state)
             if cut is None:
                 events, self._ready, runner.pacer = ready, None, self._pacer
             else:
@@ -145,7 +145,7 @@ class Ingestor:
             if count:
                 runner.add_filtered(count, firsts, ends)
                 self.turns.filtered()
-        if cut is not None:
+        if cut is not None and (not only_to_decide or runner.engine.would_decide()):
             self._look(runner)
         return bool(self._ready)
 

@@ -1,8 +1,9 @@
 """When a live run looks, if so many share the process that they must take turns.
 
 A few runs take every look of the schedule, and one whenever they have caught up. Among many, a run
-leaves out a look of the schedule only if its `Screen` vouches that it could not stop there. Having
-caught up, it looks at once while there is an alarm, and otherwise at its turn.
+leaves out a look of the schedule only if its `Screen` vouches that it could not stop there, or
+if the engine says that it would decide nothing. Having caught up, it looks at once while there is
+an alarm, and otherwise at its turn.
 
 A checkpoint then waits for `--checkpoint-every` times twice the `patience` in seconds, if that is
 longer.
@@ -20,7 +21,7 @@ from monitor.rollout.state import RolloutState
 
 FEW_RUNS = 8
 _SECONDS_A_RUN = 0.03  # So all runs together take about 33 routine looks a second.
-_LEAST_EVENTS = 5000  # In a backlog a routine look comes after so many, and at each doubling.
+_LEAST_EVENTS = 5000  # In a backlog a routine look comes after so many, and at doublings.
 _MAX_SCREENED = 250_000  # From here on the schedule's looks cost no more than the screen.
 _WORTH_SCREENING = 16  # Events. Fewer can wait for more, or for the run's turn.
 _IDLE_TURNS = 20  # For so long a report's count of filtered events may be out of date.
@@ -78,19 +79,26 @@ class Turns:
         self._alarm_stands = bool(alarms[-1])
         self._is_alarmed |= self._alarm_stands
 
-    def next_look(self, left: int, cuts: list[int], state: RolloutState) -> int | None:
-        """After how many of the `left` events to look: at one of the `cuts`, or at none."""
+    def next_look(self, left: int, cuts: list[int], state: RolloutState) -> tuple[int | None, bool]:
+        """After how many of the `left` events to look: at one of the `cuts`, or at none.
+
+        And whether that look is needed only if it would decide something.
+        """
         report, alarms = state.report, self._alarms
         if self.patience and state.action == "stop":
             alarms = set()
         elif cuts and alarms is not None and not self._screen.vouches(report, self.unseen + left):
             alarms = None
-        routine = max(report.events.control + report.events.canary, _LEAST_EVENTS) - self.unseen
+        counted = report.events.control + report.events.canary
+        routine = min(max(counted, _LEAST_EVENTS), _MAX_SCREENED) - self.unseen
         for cut in cuts:
-            if alarms is None or cut >= routine or left - cut in alarms:
-                return cut
+            if not self.patience or cut >= routine or left - cut in (alarms or ()):
+                return cut, False
+            if alarms is None:
+                self.unseen += cut
+                return cut, True
         self.unseen += left if self.patience else 0
-        return None
+        return None, False
 
     def filtered(self) -> None:
         self._filtered_at = self.now

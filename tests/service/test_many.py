@@ -187,6 +187,24 @@ def test_brief_harm_in_one_place_stops_a_run_among_many_where_it_would_alone(ope
     assert stops("few", []) == stops("many", contracts())
 
 
+def test_a_run_that_the_screen_cannot_vouch_for_stops_where_it_would_alone():
+    text = turns.contract(0.5).split("ms = ")[0].replace("shares =", "max_cost = 1e9, shares =")
+    events = turns.traffic("errors in a slice", 0.5, seed=0, count=3000)
+    (alone, looks), (among, fewer) = (turns.watch(text, events, each, 700) for each in (0.0, 3.0))
+    assert alone is not None
+    assert among == alone
+    assert fewer < looks / 4
+
+
+def test_a_reader_reads_to_the_end_offsets_before_it_counts_and_rests(opened):
+    topic = Topic(at_once=50)
+    topic.write(of(0, 600))
+    service = opened(topic, contracts())
+    service.counting.step()
+    events = service.status("svc-00").report.events
+    assert events.control + events.canary == 600
+
+
 def burst(count, **fields):
     return [event | {"arm": "canary"} | fields for event in of(0, count, first=5000)]
 
