@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor.arrays import CANARY, NO_ARM, Mask, Rows
+from monitor.arrays import CANARY, NO_ARM, Rows
 from monitor.contract import Contract, Metric, Run
 from monitor.decide.report import MetricReport, Report
 from monitor.events.batch import Events, Rejection
 from monitor.rollout.signals import Signaller
-from monitor.rollout.windows import Windows
+from monitor.rollout.windows import Scores, Windows
 from monitor.snapshot.timeline import ALL, TICK
 
 _WINDOWS, _SEGMENTS = 0.1, 0.2  # The parts of alpha that set their bars. The scan gives them less.
@@ -28,6 +28,7 @@ _UNCOUNTED = (
     Rejection.OTHER_ARM,
     Rejection.OUTSIDE_ROLLOUT,
 )
+_DOUBT: Scores = {("", "doubt"): math.inf}
 _COUNTS = ~np.isin(np.arange(len(Rejection)), _UNCOUNTED)
 
 
@@ -65,15 +66,11 @@ class Screen:
             or self._late > _MAX_LATE * self._windows.seen
             or users >= (rollout.max_users or math.inf) / 2
             or self._latest - self._canary_from >= (rollout.max_duration or math.inf) / 2
-            or self.is_near(report)
+            or any(_is_near(each, report.metrics[name]) for name, each in self._metrics.items())
         )
 
-    def is_near(self, report: Report) -> bool:
-        """Whether a metric has come most of the way to a stop."""
-        return any(_is_near(each, report.metrics[name]) for name, each in self._metrics.items())
-
-    def alarms(self, events: Events, ends: Rows, report: Report) -> Mask:
-        """For each of these rising `ends`, whether `events[:end]` call for a look.
+    def alarms(self, events: Events, ends: Rows, report: Report) -> list[Scores]:
+        """For each of these rising `ends`, what in `events[:end]` calls for a look, if anything.
 
         It takes the events. The last end is their number.
         """
@@ -86,7 +83,7 @@ class Screen:
             rows = np.flatnonzero(served)
             events, ends = events[rows], rows.searchsorted(ends)
         if not len(events):
-            return np.full(len(ends), in_doubt)
+            return [_DOUBT if in_doubt else {}] * len(ends)
 
         in_doubt |= self._follow_share(events, report)
         self._note_times(events)
@@ -94,17 +91,19 @@ class Screen:
             report.events.canary or (events.share > 0).any() or (events.served == CANARY).any()
         )
         is_split = self._expects_canary and 0 < (self._share or 0) < 1 and not in_doubt
-        alarmed, done, wanted = [], 0, np.unique(ends[ends > 0])
+        found: dict[int, Scores] = {}
+        done, wanted = 0, np.unique(ends[ends > 0])
         while done < len(events):
             most = max(_CELLS_AT_ONCE // len(self._signaller.references), 1)
             own = wanted[wanted > done][:most]
             end = min(int(own[-1]), done + _AT_ONCE)
             part = events if end - done == len(events) else events[done:end]
-            alarmed += [done + at for at in self._take(part, own[own <= end] - done, is_split)]
+            taken = self._take(part, own[own <= end] - done, is_split)
+            found |= {done + at: scores for at, scores in taken.items()}
             done = end
-        found = np.isin(ends, alarmed) | in_doubt
-        found[ends.searchsorted(np.flatnonzero(self._signaller.failing(events)), "right")] = True
-        return found
+        failing = np.flatnonzero(self._signaller.failing(events))
+        found |= dict.fromkeys(ends.take(ends.searchsorted(failing, "right")).tolist(), _DOUBT)
+        return [_DOUBT if in_doubt else found.get(end, {}) for end in ends.tolist()]
 
     @cached_property
     def _signaller(self) -> Signaller:
@@ -129,7 +128,7 @@ class Screen:
         self._late += int(np.count_nonzero(events.time < reached - TICK))
         self._latest = float(np.fmax.reduce(events.time, initial=-math.inf))
 
-    def _take(self, events: Events, ends: Rows, is_split: bool) -> list[int]:
+    def _take(self, events: Events, ends: Rows, is_split: bool) -> dict[int, Scores]:
         windows, warm_at = self._windows, self._canary_from + self._contract.rollout.warmup_seconds
         signals = self._signaller.read(events, self._share if is_split else None, warm_at)
         if not windows.warm_from and (warm := events.time >= warm_at).any():
@@ -155,6 +154,7 @@ def _is_covered(contract: Contract, metric: Metric) -> bool:
 
 
 def _is_near(metric: Metric, seen: MetricReport) -> bool:
+    """Whether it has come most of the way to a stop."""
     tolerated = metric.margin and metric.claim != "superior"
     margin = metric.margin.at(seen.control) if metric.margin and tolerated else 0.0
     tests = [(seen.absolute, margin)] if metric.margin or metric.claim else []

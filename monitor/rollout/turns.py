@@ -2,8 +2,8 @@
 
 A few runs take every look of the schedule, and one whenever they have caught up. Among many, a run
 leaves out a look of the schedule only if its `Screen` vouches that it could not stop there, or
-if the engine says that it would decide nothing. Having caught up, it looks at once while there is
-an alarm, and otherwise at its turn.
+if the engine says that it would decide nothing. Having caught up, it looks at once if an alarm is
+new or has grown, and otherwise at its turn.
 
 A checkpoint then waits for `--checkpoint-every` times twice the `patience` in seconds, if that is
 longer.
@@ -11,6 +11,7 @@ longer.
 
 import math
 import zlib
+from itertools import compress
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from monitor.contract import Contract, Run
 from monitor.events.batch import Events
 from monitor.rollout.screen import Screen
 from monitor.rollout.state import RolloutState
+from monitor.rollout.windows import Scores
 
 FEW_RUNS = 8
 _SECONDS_A_RUN = 0.03  # So all runs together take about 33 routine looks a second.
 _LEAST_EVENTS = 5000  # In a backlog a routine look comes after so many, and at doublings.
 _MAX_SCREENED = 250_000  # From here on the schedule's looks cost no more than the screen.
 _WORTH_SCREENING = 16  # Events. Fewer can wait for more, or for the run's turn.
+_GROWTH = 0.25  # Of a z. An alarm may stand for long, as under a rough split, and stop nothing.
 _IDLE_TURNS = 20  # For so long a report's count of filtered events may be out of date.
 
 
@@ -47,7 +50,8 @@ class Turns:
         self._one_may_stop = any(each.max_events is not None for each in contract.metrics.values())
         self._unscreened: list[Events] = []
         self._alarms: set[int] | None = None  # So many events from the end. None: at every cut.
-        self._alarm_stands = False  # Whether the last events that were screened raised one.
+        self._scores: Scores = {}  # Of the last events that were screened.
+        self._scores_seen: Scores = {}  # As they were at the last look.
         self._phase = zlib.crc32(contract.name.encode()) / 2**32  # Or all would look at once.
         self._looked_at = -math.inf
         self._filtered_at: float | None = None  # The last time, if that was since the last look.
@@ -64,20 +68,20 @@ class Turns:
         is_long = report.events.control + report.events.canary >= _MAX_SCREENED
         if is_long and cuts:
             events, cuts, self._unscreened = events[cuts[-1] :], [], []
-        self._is_alarmed |= screen.is_near(report)
-        standing = cuts[:1] if self._is_alarmed or self._alarm_stands else []
+        standing = cuts[:1] if self._is_alarmed or self._scores else []
         waiting, size = sum(map(len, self._unscreened)), len(events)
         self._unscreened.append(events)
-        is_few = waiting + size < _WORTH_SCREENING
-        if is_few and not (cuts or self._alarm_stands or self._one_may_stop):
+        if waiting + size < _WORTH_SCREENING and not (cuts or self._one_may_stop):
             return
         events, self._unscreened = Events.concat(self._unscreened), []
-        ends = np.unique([*cuts, size])
-        alarms = screen.alarms(events, waiting + ends, report)
+        ends = sorted({*cuts, size})
+        alarms = screen.alarms(events, waiting + np.array(ends), report)
         if not is_long:
-            self._alarms = {size - end for end in (*ends[alarms].tolist(), *standing)}
-        self._alarm_stands = bool(alarms[-1])
-        self._is_alarmed |= self._alarm_stands
+            self._alarms = {size - end for end in (*compress(ends, alarms), *standing)}
+        self._scores, seen = alarms[-1], self._scores_seen
+        self._is_alarmed |= any(
+            score >= seen.get(name, -math.inf) + _GROWTH for name, score in self._scores.items()
+        )
 
     def next_look(self, left: int, cuts: list[int], state: RolloutState) -> tuple[int | None, bool]:
         """After how many of the `left` events to look: at one of the `cuts`, or at none.
@@ -106,7 +110,8 @@ class Turns:
     def looked(self, *, at_end: bool) -> None:
         """`at_end` says that no event which it has taken is left."""
         self.unseen, self._looked_at, self._filtered_at = 0, self.now, None
-        self._is_alarmed &= not at_end
+        if at_end:
+            self._is_alarmed, self._scores_seen = False, self._scores
 
     def is_due(self, has_news: bool, is_first: bool) -> bool:
         """Whether to look, having caught up."""

@@ -19,6 +19,8 @@ _WORTH_A_TEST = 0.75  # Of the bar, as if events were independent.
 _OF_MARGIN = 0.5  # A window may be longer than the harm in it.
 _EXACT = 1e9  # The weight of a control that stands for a fixed line.
 
+Scores = dict[tuple[str, str], float]  # By series, how far the highest z is above its bar.
+
 
 class _Candidates(NamedTuple):
     """Comparisons that are worth a test."""
@@ -53,7 +55,7 @@ class Windows:
 
     def take(
         self, signals: Signals, ends: Rows, references: Rows, bars: Floats, whole_bar: float
-    ) -> list[int]:
+    ) -> dict[int, Scores]:
         """Add the events. Returns those `ends` at which the z of some window passes its bar.
 
         `references` and `bars` are by segment. `whole_bar` is for all events of the whole run.
@@ -61,7 +63,7 @@ class Windows:
         series, size, old = signals.series, len(signals.groups), len(self._starts)
         if not series:
             self.seen += size
-            return []
+            return {}
         numbers = np.array([self._numbers.setdefault(s.name, len(self._numbers)) for s in series])
         shape = self._make_room(2 * len(references))
         first, last = self.seen, self.seen + size
@@ -89,7 +91,7 @@ class Windows:
                 sums += np.bincount(places.ravel(), each.ravel(), sums.size).reshape(sums.shape)
         sums = np.concatenate([self._sums, fresh], axis=1)
 
-        found: list[int] = []
+        found: dict[int, Scores] = {}
         look, window = np.nonzero(tested)
         spans = edges.searchsorted(starts[look, window]), edges.searchsorted(stops[look, 0])
         by_window = np.tile(bars, (len(look), 1))
@@ -100,8 +102,11 @@ class Windows:
             pairs = [own + 2 * references[picked.segments], own + 2 * picked.segments + CANARY]
             totals, at = self._by_group(np.array(pairs), cells, buckets, signals.groups, amounts)
             samples = totals[:, picked.lasts, at] - totals[:, picked.firsts, at]
-            passed = _test(series, picked.series, samples) > picked.bars
-            found = (edges.take(picked.lasts[passed]) - first).tolist()
+            excess = _test(series, picked.series, samples) - picked.bars
+            for hit in np.flatnonzero(excess > 0).tolist():
+                scores = found.setdefault(int(edges[picked.lasts[hit]]) - first, {})
+                name = series[picked.series[hit]].name
+                scores[name] = max(scores.get(name, 0.0), float(excess[hit]))
 
         heads = np.flatnonzero(np.isin(edges[:-1], kept))
         self._sums, self._starts, self.seen = np.add.reduceat(sums, heads, 1), edges[heads], last
