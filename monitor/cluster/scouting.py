@@ -44,6 +44,7 @@ class Scouting:
         self._follow(logs, finder)
         since = {part: backlog.read for part, backlog in self._backlogs.items()}
         if not (missing := self._missing):
+            self.scout.read_at = now
             self._has_caught_up |= self._cut.caught_up_at is not None
             after = Cut(since, self._cut.time_ms)
             self._cut = finder.stride(logs, after, MAX_STEP_A_PARTITION * len(since))

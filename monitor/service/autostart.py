@@ -48,6 +48,11 @@ class AutoStart:
         has_passed = decisions.promoted or decisions.published_share > 0
         return scout.has_seen_canary or not has_passed
 
+    def is_blind(self, status: Status, now: float) -> bool:
+        """Whether the next canary would go unnoticed, because the log cannot be read."""
+        scout = self.scouts.get(status.contract.name)
+        return bool(scout and scout.read_at < now - status.timing.max_lag)
+
 
 def _needs_scout(experiment: Experiment, state: RolloutState) -> bool:
     """Whether the run has had its say, so that the next canary would be another release's.

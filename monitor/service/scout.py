@@ -77,6 +77,7 @@ class Scout:
         self._settled_at = finished_at + contract.assignment.settle
         self._exposed: set[int] = set()  # Some users of the canary since then.
         self._canary_at = self._control_at = -math.inf
+        self.read_at = now  # When the log could last be read, even if it had nothing new.
 
     def sees_split(self, now: float) -> bool:
         """Whether a canary is served beside the control, though routers have had time to settle."""
@@ -84,9 +85,9 @@ class Scout:
         return is_recent and len(self._exposed) >= _USERS
 
     def take(self, reading: Reading, decoded: Decoded) -> None:
+        self.read_at = now = time.time()
         if self.ingestor.is_idle_in(reading):
             return
-        now = time.time()
         if any(gap.rewinds for gap in reading.gaps):
             self.ingestor.rewind()
         if events := self.ingestor.order(self._engine, reading, decoded, now, Filtered()):

@@ -112,6 +112,10 @@ class Service:
         """Whether the run is finished, and yet users are on a canary that has not passed."""
         return self._autostart.is_unwatched(status, time.time())
 
+    def is_blind(self, status: Status) -> bool:
+        """Whether the next canary would go unnoticed, because the log cannot be read."""
+        return self._autostart.is_blind(status, time.time())
+
     def changing(self, name: str) -> AbstractContextManager[LiveRun]:
         """The experiment's current run, which no other thread changes meanwhile."""
         return self._experiments.changing(name)

@@ -223,19 +223,21 @@ def test_the_next_canary_begins_a_run_and_one_that_outlasts_it_is_told_of(broker
     def finish():
         crew.decider.http.post(f"/v1/experiments/{NAME}/finish").raise_for_status()
 
-    def is_unwatched():
-        series = f'canary_unwatched{{experiment="{NAME}"}} 1.0'
+    def is_set(name):
+        series = f'canary_{name}{{experiment="{NAME}"}} 1.0'
         return series in crew.decider.http.get("/metrics").text
 
     topic, now = broker.create_topic(partitions=2), time.time()
     serve(200, start=now - 400)
-    with Crew(broker, tmp_path, topic, [contract(more="[assignment]\nsettle = 0")]) as crew:
+    contracts = [contract(more="[assignment]\nsettle = 0")]
+    with Crew(broker, tmp_path, topic, contracts, "--max-lag", "2s") as crew:
         first = crew.hire()
         crew.caught_up(NAME)
         finish()
         serve(300, first=1000, start=now - 320, step=1, share=0)
         assert first.end() == 0
         serve(100, first=2000, start=now - 15)
+        eventually(lambda: is_set("lagging"), PATIENCE)
         crew.hire()
         report = crew.until(NAME, lambda report: report["run"])
         assert (report["run"][:5], report["published_share"]) == ("auto~", 0)
@@ -245,9 +247,9 @@ def test_the_next_canary_begins_a_run_and_one_that_outlasts_it_is_told_of(broker
         serve(100, first=4000, start=time.time(), step=0)
         assert sum(crew.caught_up(NAME)["events"].values()) == 1100  # A stop is still counted.
         finish()
-        assert not is_unwatched()
+        assert not is_set("unwatched")
         serve(200, first=5000, start=time.time(), step=0)
-        eventually(is_unwatched, PATIENCE)
+        eventually(lambda: is_set("unwatched"), PATIENCE)
         assert crew.decider.report(NAME)["run"] == report["run"]
 
 

@@ -2,10 +2,12 @@
 
 import json
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from monitor.errors import InputError
+from monitor.rollout.status import Timing
 from monitor.service import contracts
 from monitor.service.contracts import ContractFiles
 from monitor.service.verify import _basis, rerun
@@ -165,3 +167,16 @@ def test_stray_lines_hold_only_the_service_that_they_name(tmp_path):
             file.write(f"{json.dumps({'app': 'Search', 'arm': 'canary'})[:-3]}\nTraceback\n" * 50)
         eventually(lambda: monitor.report("search")["rejected"].get("not_json") == 50)
         eventually(lambda: monitor.report(NAME)["rejected"] == {"filtered": 300})
+
+
+def test_a_log_that_cannot_be_read_between_two_runs_shows_as_lag(tmp_path, monkeypatch):
+    def lagging():
+        return f'canary_lagging{{experiment="{NAME}"}} 1.0' in monitor.http.get("/metrics").text
+
+    with ThreadedMonitor(tmp_path, contract(), timing=Timing(max_lag=0.5)) as monitor:
+        monitor.change("finish").raise_for_status()
+        eventually(lambda: monitor.service._autostart.scouts.get(NAME))
+        monkeypatch.setattr("monitor.sources.follow.FollowedFile._read", Mock(side_effect=OSError))
+        eventually(lagging)
+        monkeypatch.undo()
+        eventually(lambda: not lagging())

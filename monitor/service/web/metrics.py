@@ -1,5 +1,6 @@
 """The series. One scrape shows one report of each experiment."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -53,7 +54,7 @@ SERIES: dict[str, tuple[str, str]] = {
     "source_events_total": ("source", "Events of a source of outcomes."),
     "source_unmatched_events": ("source", "Outcomes that match no exposure so far."),
     "stale": ("", "1 when the data is stale, or there is none."),
-    "lagging": ("", "1 when reading lags."),
+    "lagging": ("", "1 when reading lags, even between two runs."),
     "lag_messages": ("", "Messages not yet counted."),
     "source_up": ("", "0 when reading or counting fails."),
     "gaps": ("", "Losses of messages that no one has accepted."),
@@ -103,6 +104,8 @@ class Series:
         now = time.time()
         for status in self._service.statuses():
             served, experiment = status.at(now), status.report.experiment
+            if self._service.is_blind(status):
+                served = dataclasses.replace(served, lagging=True)
             for part in (_verdict, _counts, _metrics, _source, _canaries):
                 for name, labels, value in part(served):
                     lines[name] += _series(name, experiment, labels), _number(value)
