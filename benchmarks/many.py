@@ -107,11 +107,13 @@ def load(address: str, topic: str) -> None:
     """Harmless events of all services, each of a new user: a minute's at once, and then live."""
     templates = of_services().drop_columns(["event_id", "ts"]).to_pylist()
     sender, began = Producer({"bootstrap.servers": address}), time.time() - 60
+    random = np.random.default_rng(0)
     for number, event in zip(count(), cycle(templates)):
         if number % 20 == 0:
             time.sleep(max(0, began + number / RATE - time.time()))
             sender.poll(0)
         own = {"ts": began + number / RATE, "user_id": f"u-{number}"}
+        own["arm"] = "canary" if random.random() < 0.5 else "control"
         sender.produce(topic, json.dumps(event | own), own["user_id"])
 
 
