@@ -32,6 +32,9 @@ _inherited: list[object] = []  # A parent's connections, which a child must not 
 class Client:
     """Make one at start-up and share it between threads. It carries on in a forked child.
 
+    Under uWSGI, set `lazy-apps` and `enable-threads`: its own way of forking can hang any program
+    that has threads.
+
     `assign` and `record` never wait for the network and never raise. Until the monitor first
     answers, users are split at `fallback_share` under `fallback_salt` (the experiment's name).
     From then on the last answer holds while the monitor is away. After `max_away_seconds` of that,

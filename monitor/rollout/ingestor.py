@@ -265,18 +265,6 @@ class Ingestor:
         return np.full(len(messages.values), math.nextafter(started_at, 0))
 
 
-def events_of(
-    engine: Engine, reading: Reading, decoded: Decoded, times: Floats | None, dates: DateOrder
-) -> Events:
-    """One for each row, undecodable ones too. `times` stand in where an event has none."""
-    route = Route(engine.contract, engine.run, reading.source, dates)
-    routed = Routed(route, reading, decoded, times)
-    engine.saw_fields(routed.fields_seen)
-    events = routed.events(np.arange(len(reading.messages.offsets)))
-    _reject_earlier_release(events, reading.messages.written, engine.run.started_at)
-    return events
-
-
 def _reject_earlier_release(events: Events, written: Floats, started_at: float | None) -> None:
     """What was in the log before a start is no evidence of that run, whatever its date."""
     if started_at is not None:

@@ -71,6 +71,7 @@ def test_it_keeps_the_last_share_through_a_bad_answer_and_warns_once(monitor, an
         assert client.wait(60)
         before = canaries(client)
         monitor.answer = answer
+        eventually(lambda: caplog.text)
         polled_again(monitor)
         assert canaries(client) == before
         assert caplog.text.count("stays at 0.25") == 1

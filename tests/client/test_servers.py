@@ -68,7 +68,10 @@ def test_under_gunicorn_with_gevent_and_preload(broker, tmp_path, patch):
 
 
 WORKERS = """
-import ctypes, multiprocessing, os, sys
+import logging, multiprocessing, os, random, sys, threading
+# As in a server written in C, none of our hooks runs. A fork that did not even reset the
+# interpreter's own lock would hang now and then, whatever we did.
+os.register_at_fork = lambda **hooks: None
 from monitor.client import Client
 
 client = Client("checkout", sys.argv[1], events=sys.argv[1])
@@ -79,7 +82,7 @@ assert client.wait(60)
 worker = multiprocessing.get_context("fork").Process(target=serve, args=["multiprocessing"])
 worker.start()
 worker.join()
-if ctypes.PyDLL(None).fork() == 0:  # As a server written in C does: no hook of Python's runs.
+if os.fork() == 0:
     serve("untold")
     os._exit(not client.flush(30))
 assert os.wait()[1] == 0
