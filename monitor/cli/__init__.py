@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -80,8 +80,19 @@ def _app_of(*commands: Callable[..., None]) -> typer.Typer:
 app = _app_of(*_COMMANDS)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("canary-monitor"))
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Print the version.")
+
+
 @app.callback(no_args_is_help=True)
-def _monitor() -> None:
+def _monitor(version: Annotated[bool, _VERSION] = False) -> None:
     """Watch a canary, and say at any moment whether to stop, continue, advance or promote.
 
     \b

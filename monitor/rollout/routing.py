@@ -1,33 +1,30 @@
 """Gives each run its own events of a reading. What runs would work out alike is done once."""
 
 import dataclasses
-import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from monitor.arrays import Codes, Floats, Mask, Rows
 from monitor.contract import Contract, Run
-from monitor.contract.condition import Filter
 from monitor.events.batch import Events, Rejection
-from monitor.events.columns import Column, Columns
+from monitor.events.columns import Columns
 from monitor.events.conditions import select
 from monitor.events.read import read_events
 from monitor.events.times import DateOrder, read_seconds
 from monitor.rollout.audit import Offsets
+from monitor.sources.broken_lines import BY_TEXT, BrokenLines
 from monitor.sources.decode import Decoded
 from monitor.sources.source import Messages, Reading, by_partition
 from monitor.sources.text.parse import parse_messages
 
 _ROWS_A_CALL = 3000  # To read any events at all costs as much as to read so many more.
 _JUDGING = ("role", "claim", "margin", "limit", "require")
-_MAYBE_ANOTHERS = (Rejection.NOT_JSON, Rejection.NOT_IN_FORMAT, Rejection.EMPTY)
+_MAYBE_ANOTHERS = [Rejection[fault.upper()] for fault in BY_TEXT]
 
 
 class Route:
@@ -36,7 +33,6 @@ class Route:
     def __init__(self, contract: Contract, run: Run, source: str | None, dates: DateOrder) -> None:
         self.source, self.run, self.dates = source, run, dates
         self.names, self.fields = contract.names_in(source), tuple(contract.fields_of(source))
-        self.words = _own_words(self.names.where)
         everything = replace(contract.events, where=None, exclude=None)
         self.unfiltered = replace(contract, name="any", about={}, webhook=None, events=everything)
         # Runs for which this is the same make the same event of a message.
@@ -78,10 +74,9 @@ class Routed:
         if not self._decoded.faults:
             return None
         faults, doubtful, lines = self._decoded.table.shared("faults", self._find_faults)
-        if self._route.words and len(doubtful):
+        if (where := self._route.names.where) and len(doubtful):
             faults = faults.copy()
-            named = [np.asarray(pc.match_substring(lines, word)) for word in self._route.words]
-            faults[doubtful[~np.logical_or.reduce(named)]] = Rejection.FILTERED
+            faults[doubtful[~lines.may_match(where)]] = Rejection.FILTERED
         return faults
 
     def times(self) -> Floats:
@@ -133,13 +128,13 @@ class Routed:
             positions=self._messages.offsets[rows],
         )
 
-    def _find_faults(self) -> tuple[Codes, Rows, Column]:
+    def _find_faults(self) -> tuple[Codes, Rows, BrokenLines]:
         """Each row's fault; and the rows that may be another service's, with their lines."""
         found, faults = self._decoded.faults, np.zeros(self._table.size, np.int8)
         faults[list(found)] = [Rejection[fault.upper()] for fault in found.values()]
         doubtful = np.flatnonzero(np.isin(faults, _MAYBE_ANOTHERS))
-        lines = [self._messages.values[row].lower() for row in doubtful.tolist()]
-        return faults, doubtful, pa.array(lines, pa.large_binary())
+        lines = [self._messages.values[row] for row in doubtful.tolist()]
+        return faults, doubtful, BrokenLines(lines)
 
 
 @dataclass
@@ -225,13 +220,3 @@ def _as_read(contract: Contract) -> list[object]:
 
 def _without(terms: Struct, names: tuple[str, ...]) -> list[object]:
     return [value for name, value in asdict(terms).items() if name not in names]
-
-
-def _own_words(where: Filter | None) -> list[str]:
-    """Where services share a log, a broken line is this one's only if it has one of these."""
-    clauses = [
-        [label for _, test in clause for label in test.one_of or ()] for clause in where or ()
-    ]
-    labels = [label for clause in clauses for label in clause]
-    spelled_plainly = all(re.fullmatch(r"[\w.-]+", label, re.ASCII) for label in labels)
-    return [label.lower() for label in labels] if all(clauses) and spelled_plainly else []

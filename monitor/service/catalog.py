@@ -1,7 +1,9 @@
 """Which contracts are served: those of `monitor run`, which may change, and those added since."""
 
 import logging
+import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -20,6 +22,7 @@ from monitor.service.webhook import VARIABLE
 log = logging.getLogger(__name__)
 
 MAX_EXPERIMENTS = 500
+_STOP_SHOWS_SECONDS = 1800  # So that gates and alerts see it, though its file is gone.
 
 _Contracts = dict[str, tuple[Contract, str]]  # By name, each with its text.
 
@@ -82,6 +85,7 @@ class Catalog:
             status = run.command(Finish())
             self._store.remove_contract(name)
             self._experiments.find(name).retired = True
+            log.info("%s: it is retired, and is no longer watched", name)
             return status
 
     def poll(self) -> None:
@@ -108,9 +112,10 @@ class Catalog:
         given = [(Contract.parse(text), text) for text in (*self._texts, *texts)]
         names = Counter(contract.name for contract, _ in given)
         for name in (name for name, count in names.items() if count > 1):
-            self._note_error(
-                InputError(f'two contracts are named "{name}": give each its own name')
-            )
+            paths = self._files.paths_of[name] if self._files else []
+            where = f" ({', '.join(map(str, paths))})" if paths else ""
+            message = f'two contracts are named "{name}"{where}: give each its own name'
+            self._note_error(InputError(message))
         return {c.name: (c, text) for c, text in given if names[c.name] == 1 and self._admits(c)}
 
     def _admits(self, contract: Contract) -> bool:
@@ -198,9 +203,10 @@ class Catalog:
 
 
 def _is_on_trial(stored: StoredRun, report: Report) -> bool:
-    """Whether users may be on a canary that is neither promoted nor rolled back."""
+    """Whether users may be on a canary that is not promoted. After a stop, they may for a while."""
     decisions = stored.decisions
     if decisions.finished_at is not None or decisions.promoted:
         return False
-    rolled_back = report.verdict == "stop" and not decisions.override
+    is_old_news = time.time() - (decisions.stopped_at or math.inf) >= _STOP_SHOWS_SECONDS
+    rolled_back = report.verdict == "stop" and is_old_news and not decisions.override
     return not rolled_back and bool(report.events.canary or stored.run.started_at)

@@ -1,6 +1,7 @@
 """The contracts that `monitor run` was given, as files and folders that may change."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,16 +18,20 @@ class ContractFiles:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
+        self.paths_of: dict[str, list[Path]] = defaultdict(list)  # By name, as last loaded.
         self._read = self._seen = self._fingerprint()
         self._polled_at = time.monotonic()
 
     def load(self) -> Loaded:
         texts, errors = [], []
+        self.paths_of.clear()
         for path in self._files():
             try:
                 if path.is_dir():
                     raise InputError(f"{path}: this folder holds no contract (*.toml)")
-                texts.append(Contract.read(path)[1])
+                contract, text = Contract.read(path)
+                texts.append(text)
+                self.paths_of[contract.name].append(path)
             except InputError as error:
                 errors.append(error)
         return texts, errors

@@ -2,6 +2,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import typer
@@ -109,3 +110,7 @@ print("pyarrow" in sys.modules, "pandas" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert done.stdout == b"True False\n"
+
+
+def test_it_tells_its_version():
+    assert monitor("--version").out.strip() == version("canary-monitor")

@@ -63,12 +63,13 @@ def test_a_bad_file_holds_only_itself(folder, text):
         monitor.restart()
         monitor.write(1000, 0.5)
         monitor.wait_for(NAME, "stop")
+        assert "third" in str(monitor.service.contract_errors[0])
         (folder / "third.toml").unlink()
         eventually(lambda: not monitor.service.contract_errors)
         assert names(monitor) == {NAME, "other"}
 
 
-def test_a_canary_is_watched_to_its_end_though_its_file_is_gone(folder):
+def test_a_canary_is_watched_to_its_end_though_its_file_is_gone(folder, monkeypatch):
     (folder / "shop.toml").write_text(contract())
     with watching(folder) as monitor:
         monitor.write(100)
@@ -77,6 +78,12 @@ def test_a_canary_is_watched_to_its_end_though_its_file_is_gone(folder):
         monitor.restart()
         assert monitor.wait_for(NAME, "continue")["finished_at"] is None
         monitor.write(1000, 0.5, first=100)
+        monitor.wait_for(NAME, "stop")
+        monitor.restart()
+        monitor.service.tick()
+        gate = monitor.http.post("/v1/gates/argo", json={"experiment": NAME})
+        assert gate.json()["verdict"] == "stop"
+        monkeypatch.setattr("monitor.service.catalog._STOP_SHOWS_SECONDS", 0)
         eventually(lambda: names(monitor) == {"other"})
         assert monitor.share() == 0
 

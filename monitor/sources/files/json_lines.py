@@ -8,6 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
+from monitor.sources.broken_lines import BY_TEXT
 from monitor.sources.decode import Decoded, Decoder
 from monitor.sources.envelopes import Opener
 from monitor.sources.files.documents import events_in, is_document
@@ -36,16 +37,16 @@ def read_json_lines(text: TextIO, fields: Sequence[str]) -> Iterator[Rows]:
     encoded = (part.encode(errors="surrogateescape") for part in parts)
     for part in encoded:
         seen = sample_fields(part.split(b"\n", _EVENTS_SAMPLED), _EVENTS_SAMPLED)
-        block = chain([part], islice(encoded, _PARTS - 1))
+        block = [part, *islice(encoded, _PARTS - 1)]
         decoded = decoder.join(map(decoder.decode_lines, block))
-        yield rows_of(decoded, first, seen)
+        yield rows_of(decoded, first, seen, b"".join(block).split(b"\n") if decoded.faults else [])
         first += decoded.messages
 
 
 def read_messages(messages: Iterable[bytes], fields: Sequence[str]) -> Iterator[Rows]:
     decoder, first = Decoder(fields), 1
     for block in _blocks_of(messages):
-        yield rows_of(decoder.tabulate(block), first, sample_fields(block, _EVENTS_SAMPLED))
+        yield rows_of(decoder.tabulate(block), first, sample_fields(block, _EVENTS_SAMPLED), block)
         first += len(block)
 
 
@@ -75,7 +76,8 @@ def sample_fields(messages: Iterable[bytes], most: int) -> list[str]:
     return list(names)
 
 
-def rows_of(decoded: Decoded, first: int, seen: Sequence[str]) -> Rows:
+def rows_of(decoded: Decoded, first: int, seen: Sequence[str], messages: Sequence[bytes]) -> Rows:
+    """`messages` are needed only if some are broken."""
     columns, faults, size = decoded.columns, decoded.faults, decoded.size
     columns = {f: c for f, c in columns.items() if c.null_count < size or f in seen}
     positions = lines = first + decoded.owners.astype(np.int64)
@@ -85,9 +87,12 @@ def rows_of(decoded: Decoded, first: int, seen: Sequence[str]) -> Rows:
         columns = {field: column.filter(whole) for field, column in columns.items()}
         positions = positions[whole]
     broken = [
-        Broken(fault, int(lines[row]), _DETAILS[fault])
+        Broken(
+            fault, line, _DETAILS[fault], text=messages[line - first] if fault in BY_TEXT else None
+        )
         for row, fault in sorted(faults.items())
         if fault in _DETAILS
+        for line in [int(lines[row])]
     ]
     return Rows(columns, positions, seen, broken, sparse=True)
 

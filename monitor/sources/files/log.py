@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from monitor.arrays import Mask
 from monitor.contract import Contract, Run
+from monitor.contract.condition import Filter
 from monitor.contract.decode import suggest
 from monitor.errors import InputError
 from monitor.events.batch import UNREADABLE, Events, Rejection
 from monitor.events.columns import Columns
 from monitor.events.read import read_events
+from monitor.sources.broken_lines import BrokenLines
 from monitor.sources.files.formats import read_rows
 from monitor.sources.files.ids import respell_ids
 from monitor.sources.files.inventory import Inventory
@@ -87,7 +91,8 @@ class Log:
                 fields.note(rows)
                 if number == files - 1 and not fields.sparse:  # No need to read on to know.
                     fields.check()
-                for part in rows.broken:
+                own = _may_match(rows.broken, names.where)
+                for part in compress(rows.broken, own):
                     self.broken[part.reason] += part.lines
                     broken += part.lines * (part.line != last_broken)
                     lost, last_broken = lost + part.lines, part.line
@@ -99,7 +104,9 @@ class Log:
                 self._warn_of_values(source, path, rows, events)
                 good += len(events)
                 if rows.broken:
-                    events = Events.concat([events, self._rejected(rows.broken, source, number)])
+                    events = Events.concat(
+                        [events, self._rejected(rows.broken, own, source, number)]
+                    )
                     events = events[events.position.argsort(kind="stable")]
                 yield events, fraction_read()
             if broken and not good:
@@ -117,11 +124,15 @@ class Log:
             self._contract, Run(), table, source=source, times=None, partition=file, positions=lines
         )
 
-    def _rejected(self, broken: Sequence[Broken], source: str | None, file: int) -> Events:
+    def _rejected(
+        self, broken: Sequence[Broken], own: Mask, source: str | None, file: int
+    ) -> Events:
         """An event for each broken line, so that it counts where it stands, as in a live run."""
         lines = np.concatenate([np.arange(part.lines) + part.line for part in broken])
         events = self._read({}, lines, source, file)
-        reasons = [Rejection[part.reason.upper()] for part in broken]
+        reasons = np.where(
+            own, [Rejection[part.reason.upper()] for part in broken], Rejection.FILTERED
+        )
         events.rejection[:] = np.repeat(reasons, [part.lines for part in broken])
         return events
 
@@ -147,6 +158,11 @@ class Log:
                     f"{path}: line {rows.positions[at]}: {str(rows.columns[field][at])[:40]!r} is"
                     f" the first value of {field!r} that is unreadable or out of range"
                 )
+
+
+def _may_match(broken: Sequence[Broken], where: Filter | None) -> Mask:
+    untold = np.array([part.text is None for part in broken], np.bool_)
+    return untold | BrokenLines([part.text or b"" for part in broken]).may_match(where)
 
 
 def _each_source(

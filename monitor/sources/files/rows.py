@@ -21,6 +21,7 @@ class Broken:
     line: int
     detail: str
     lines: int = 1
+    text: bytes | None = None  # If it may tell whose line it was.
 
 
 @dataclass(frozen=True)

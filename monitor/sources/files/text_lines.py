@@ -35,7 +35,8 @@ def read_text_lines(text: TextIO, fields: Sequence[str], form: LogFormat | None)
             if form.columns and part.startswith(FIELDS_DIRECTIVE):
                 form = LogFormat(part.partition("\n")[0])
             decoded = _parsed(lines := lines_of(part), form, fields)
-            yield rows_of(decoded, first, names_in(form, lines[:20]))
+            texts = lines.cast(pa.binary()).to_pylist() if decoded.faults else []
+            yield rows_of(decoded, first, names_in(form, lines[:20]), texts)
             first += len(lines)
 
 
