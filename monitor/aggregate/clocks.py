@@ -90,6 +90,16 @@ class MajorityClock:
     def ballot(self) -> Ballot:
         return Ballot(tuple(self.state.firsts), tuple(self.state.lasts), self.state.peak)
 
+    def recall(self, clock: Clock) -> None:
+        """Take up a log whose events so far never voted. Else it would seem to begin only now."""
+        state, weight = self.state, 1
+        if clock.surely_past > -math.inf:  # The times that it has kept stand for all the rest.
+            weight = _POLLED // len(clock.latest)
+            state.now, state.peak = clock.end, clock.surely_past
+            state.steps = [clock.end - clock.surely_past]
+        state.firsts = [-time for time in reversed(clock.earliest) for _ in range(weight)]
+        state.lasts = [time for time in clock.latest for _ in range(weight)]
+
     def vote(self, times: Floats, served: Codes | None = None) -> Floats:
         """Each event's own time if the majority agrees with it, and else the majority's."""
         state = self.state

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from monitor.aggregate.clocks import MajorityClock
 from monitor.aggregate.cohort import stored_names
 from monitor.aggregate.hosts import Hosts
 from monitor.aggregate.merger import CHUNK
@@ -106,6 +107,7 @@ def _from_version_1(store: StateStore, contract: Contract) -> None:
         cells = store.table(stage, arm=np.int8, last=np.float64)
         seen = cells["last"][: cells.size][cells["arm"][: cells.size] == CANARY + 1]
         metadata[stage]["canary_clock"] = Clock.of(seen[seen > -1e11])
+    MajorityClock(store).recall(sum((metadata[each]["clock"] for each in _stages(store)), Clock()))
     dropped = ("slice", "hosts", "windows", "journal")
     store.tables = {name: t for name, t in store.tables.items() if not name.startswith(dropped)}
 

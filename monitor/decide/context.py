@@ -35,6 +35,8 @@ class Context:
         live = _newest(stages, contract)
         judged = _newest([stage for stage in stages if stage.compared], contract)
         start = min((stage.clock.start for stage in stages), default=math.inf)
+        if start == math.inf:  # The first times were outvoted, and a budget must still run out.
+            start = snapshot.log.opened_at
         elapsed = max(time - start, 0.0)
         if snapshot.log.rolled_back.end > time + contract.assignment.settle:
             live, time = None, snapshot.log.rolled_back.end

@@ -87,7 +87,7 @@ def describe_stage(context: Context, stage: StageCounts) -> StageReport:
             control=int(context.units(stage, CONTROL)), canary=int(context.units(stage, CANARY))
         ),
         events=Counts(control=int(control.events), canary=int(canary.events)),
-        started_at=stage.clock.start if timed else None,
+        started_at=stage.clock.start if math.isfinite(stage.clock.start) else None,
         ended_at=stage.end if timed else None,
     )
 

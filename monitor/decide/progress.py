@@ -13,6 +13,7 @@ from monitor.decide.quality import fields_seen
 from monitor.decide.report import Reason
 from monitor.decide.split import STARTUP_SILENCES
 from monitor.decide.words import number, percent
+from monitor.snapshot.stages import StageCounts
 
 _REJECTED_FOR = {
     "no_user": "events.user and events.arm",
@@ -41,19 +42,28 @@ def check_progress(context: Context) -> Iterator[Reason]:
                 message=f"The canary has had {users:,.0f} {unit} in this stage, and must have"
                 f" at least {rollout.min_users:,}.",
             )
-        lasted = watched_seconds(context, stage.clock.start, stage.end)
-        if math.isfinite(lasted) and lasted < rollout.min_duration:
-            yield Reason(
-                code="min_duration",
-                message=f"This stage has lasted {Duration(lasted)}, and must last at least"
-                f" {rollout.min_duration}.",
-            )
+        yield from _check_duration(context, stage)
         if rollout.max_cost and users and not context.snapshot.log.costed_events:
             yield Reason(
                 code="no_events",
                 message=f'No canary event has had a "{rollout.cost}", so the budget for cost'
                 f" cannot be kept.{fields_seen(context)} Name the field in rollout.cost.",
             )
+
+
+def _check_duration(context: Context, stage: StageCounts) -> Iterator[Reason]:
+    """Only a rollout without any times is excused."""
+    least = context.contract.rollout.min_duration
+    if math.isfinite(lasted := watched_seconds(context, stage.clock.start, stage.end)):
+        if lasted < least:
+            message = f"This stage has lasted {Duration(lasted)}, and must last at least {least}."
+            yield Reason(code="min_duration", message=message)
+    elif least and (context.time is not None or math.isfinite(context.start)):
+        yield Reason(
+            code="min_duration",
+            message=f"This stage must last at least {least}, and its events' times disagree too"
+            " much to tell how long it has. Check the clocks, and start a new run.",
+        )
 
 
 def check_arrival(context: Context) -> Reason | None:

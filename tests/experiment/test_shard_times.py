@@ -120,6 +120,16 @@ def test_a_wrong_clock_that_no_shard_can_outvote_alone_changes_nothing(skew, arm
     assert ours.time == pytest.approx(START + 120, abs=1)
 
 
+@pytest.mark.parametrize(("seconds", "code"), [(1000, "min_duration"), (11_000, "budget")])
+def test_a_stage_whose_start_is_outvoted_never_passes_and_still_spends_its_budget(seconds, code):
+    """A date without a time of day casts no vote."""
+    both = Both(contract(top='rollout.min_duration = "1h"\nrollout.max_duration = "3h"'), 2)
+    midnight = -(START % 86_400)
+    dated = log(200, start=midnight, seconds=0)
+    ours, _ = both.look(joined(dated, log(first=200, start=midnight + 900, seconds=seconds)))
+    assert (ours.stages[0].started_at, code in codes(ours.reasons)) == (None, True)
+
+
 def test_one_busy_shard_keeps_time_though_the_others_are_idle():
     both, later = Both(contract(), 8), log(8000, first=10**5, start=3600, seconds=3600)
     both.look(log())

@@ -3,6 +3,8 @@
 The archive holds, for each engine, its contract, its state and the report that 0.1.0 gave. Each had
 counted an hour of `traffic`. In "odd-host" one canary pod of four was slow, and in "late-harm" the
 canary was slow for the last five minutes. "decider" had merged the two shards of a harmless canary.
+"live-decider" had merged ten minutes of two shards that took their events in time order, as workers
+do, under a `min_duration` of two hours and a `max_duration` of three.
 """
 
 import json
@@ -14,7 +16,7 @@ import pytest
 from monitor import Contract, Run
 from monitor.engine import Engine
 from tests.durability.formats import unpack
-from tests.experiment.logs import codes, log
+from tests.experiment.logs import START, codes, log
 from tests.experiment.test_invariance import assert_alike
 from tests.experiment.test_shards import Sharded
 
@@ -85,3 +87,30 @@ def test_a_decider_keeps_its_counts_and_its_shards_go_on(stored, factor, verdict
     assert (counts(report), slices(report)) == (counts(before), slices(before))
     sharded.ingest(later(factor))
     assert sharded.look().verdict == verdict
+
+
+@pytest.fixture
+def live(stored):
+    sharded = Sharded((decider := stored("live-decider")[0]).contract, 0)
+    sharded.decider, sharded.shards = decider, [stored(f"live-shard-{at}")[0] for at in range(2)]
+    assert sharded.look().stages[0].started_at == START
+    return sharded
+
+
+def test_the_stage_of_workers_keeps_its_start(live):
+    live.ingest(log(3600, first=10**5, start=600))
+    report = live.look()
+    assert (report.stages[0].started_at, codes(report.reasons)) == (START, ["min_duration"])
+    live.restart()
+    live.ingest(log(3100, first=10**6, start=4200, seconds=3100))
+    assert live.look().verdict == "promote"
+
+
+def test_the_budget_of_workers_is_spent_from_the_start(live):
+    live.ingest(log(600, factor=1.15, first=10**5, start=600, seconds=10_300))
+    assert "budget" in codes(live.look().reasons)
+
+
+def test_a_pause_during_the_upgrade_is_not_watched_time(live):
+    live.ingest(log(6000, first=10**5, start=2000, seconds=6000))
+    assert codes(live.look().reasons) == ["min_duration"]
