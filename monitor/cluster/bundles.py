@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -110,6 +111,18 @@ class Backlog:
             self._filtered.append(filtered)
             self.size += filtered.size
         self.read = max(self.read, read)
+
+    @property
+    def batches(self) -> Iterator[Events]:
+        return (events for events, _ in self._batches)
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The offset of the first message that waits, and that after the last."""
+        offsets = [*(events.position for events in self.batches), *self._filtered]
+        if not offsets:
+            return None
+        return int(min(each[0] for each in offsets)), int(max(each[-1] for each in offsets)) + 1
 
     def take(self, below: int) -> list[tuple[Events, Floats]]:
         taken = []

@@ -1,6 +1,5 @@
-"""Where to cut the log for a run's next look."""
+"""Cuts of the log, and what the broker can tell of them: ends, starts and strides."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,14 +9,11 @@ from typing import NamedTuple
 
 from monitor.cluster.deadline import BoundedClient, Overdue
 from monitor.cluster.group import Group
-from monitor.rollout.schedule import events_to_next_look
 from monitor.sources.kafka.client import EARLIEST, LATEST, NoTopic
 from monitor.sources.kafka.kafka_python import KafkaPython
 from monitor.sources.retry import RETRY_SECONDS
 from monitor.sources.source import SOURCE_STRIDE, EndOffsets, Unavailable
 
-GROWTH = 0.25
-MIN_STEP = 5000
 MAX_STEP_A_PARTITION = 50_000
 
 Offsets = dict[int, int]
@@ -25,7 +21,7 @@ Offsets = dict[int, int]
 
 class Cut(NamedTuple):
     offsets: Offsets
-    time_ms: int  # The messages below the offsets are stamped before this, as a rule.
+    time_ms: int = 0  # Of a stride: the messages below it are stamped before this, as a rule.
     caught_up_at: float | None = None  # If known: all that was written before it lies below them.
 
 
@@ -36,8 +32,8 @@ def between(start: Mapping[int, int], end: Mapping[int, int]) -> int:
 def next_cut(after: Cut, step: int, end_offsets: EndOffsets, find: Callable[[int], Offsets]) -> Cut:
     """The log's ends if they are near, or else a moment `step` to twice that many messages on.
 
-    Cutting every partition at one timestamp keeps both arms to the same period. `find` gives the
-    offsets of a time, and negative ones where no message is so late.
+    It goes by Kafka's timestamps, which will do for a scout and not for a run's looks. `find` gives
+    the offsets of a time, and negative ones where no message is so late.
 
     >>> def find(time_ms):
     ...     return {0: time_ms, 1: 3 * time_ms}
@@ -116,15 +112,6 @@ class OffsetFinder:
     def starts(self, logs: Logs, since: float | None) -> Offsets:
         found = self._offsets(logs, EARLIEST if since is None else max(0, int(since * 1000)))
         return {part: at if at >= 0 else logs.end_offsets.ends[part] for part, at in found.items()}
-
-    def cut(self, logs: Logs, after: Cut, counted: int, density: float, kept: float) -> Cut:
-        """Through a backlog, the steps grow with the messages that have been `counted`.
-
-        Each holds `density` events, and the run's filters leave it the part `kept` of those.
-        """
-        most = MAX_STEP_A_PARTITION * len(after.offsets)
-        own = events_to_next_look(int(counted * density * kept), GROWTH, MIN_STEP)
-        return self.stride(logs, after, math.ceil(min(own / kept, most) / density))
 
     def stride(self, logs: Logs, after: Cut, step: int) -> Cut:
         return next_cut(after, step, logs.end_offsets, partial(self._offsets, logs))

@@ -128,6 +128,10 @@ class Decider(Poller):
                     rounds.note_error(error, time.time())
             for answer in replies.answers:
                 answers[answer.key].append(answer)
+            for routed in replies.routed:
+                if rounds := self._rounds.get(routed.key):
+                    rounds.note_outlook(routed.mark, routed.partition, routed.outlook)
+                    answers.setdefault(routed.key, [])
             for bundle in replies.sightings:
                 if scouting := self._scouting.get(bundle.key):
                     scouting.hear(bundle, time.time())
@@ -187,10 +191,8 @@ class Decider(Poller):
         finder, run = self._offset_finder, rounds.run
         if rounds.lacks_starts(logs):
             run.update(partial(rounds.begin, logs, finder.starts(logs, run.stored.history_from)))
-        if cut := run.update(partial(rounds.cut_after, logs, now)):
-            if not rounds.repeats:
-                cut = finder.cut(logs, cut, rounds.counted(cut), rounds.density, rounds.kept)
-            run.update(partial(rounds.mark, self._number, cut, now))
+        if after := run.update(partial(rounds.cut_after, logs, now)):
+            run.update(partial(rounds.mark, self._number, after, logs.end_offsets, now))
 
     def _send(self) -> None:
         self._update_runs()

@@ -7,12 +7,31 @@ from monitor.contract import Run
 from monitor.sources.source import Position
 
 
+class Horizon(msgspec.Struct, frozen=True, kw_only=True):
+    """How far workers are to read beyond a cut. They count none of that."""
+
+    ends: dict[int, int]  # No further than these offsets,
+    events: int  # nor than so many of the run's own events in a partition.
+    grid: float  # The seconds of event time in a tick.
+
+
+class Outlook(msgspec.Struct, frozen=True, array_like=True):
+    """The run's own events that follow a cut in one partition."""
+
+    ticks: list[float]  # Their times, rounded down to the grid. They rise.
+    counts: list[int]
+    offsets: list[int]  # Where each tick begins, and then where the last ends.
+
+
 class Mark(msgspec.Struct, frozen=True, kw_only=True):
     """A place in the log at which each shard of a run is to be summarised."""
 
     number: int
     cut: dict[int, int]  # By partition, the first offset that is left out.
     norms: bytes
+    is_merged: bool = False  # Whether the decider has the summaries, and needs none.
+    horizon: Horizon | None = None  # If outlooks are wanted.
+    forewarns: bool = False  # Whether what is read beyond the cut counts toward a `max_events`.
     since: dict[int, int] = {}  # From where routers must send.
     shuffle: Position = Position()  # All that they send for this mark lies after it.
 
@@ -52,6 +71,7 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
 
     offset: int
     span: tuple[int, int] | None = None  # Its first message's offset, and that after its last.
+    foreseen: tuple[int, int] | None = None  # The same, of those last used to forewarn.
     written_at: float | None = None  # Of the newest message that counted.
     gaps: tuple[str, ...] = ()
     rewound: bool = False  # Whether offsets that it counted have been given out again.
@@ -71,6 +91,16 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     mark: int
     place: Place
     summary: bytes
+    outlook: Outlook | None = None
+
+
+class Routed(msgspec.Struct, frozen=True, kw_only=True):
+    """A router has sent one partition's events up to a mark."""
+
+    key: str
+    partition: int
+    mark: int
+    outlook: Outlook
 
 
 class ShardError(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,5 +114,6 @@ class ShardError(msgspec.Struct, frozen=True, kw_only=True):
 
 class Replies(msgspec.Struct, frozen=True, kw_only=True):
     answers: tuple[Answer, ...] = ()
+    routed: tuple[Routed, ...] = ()
     errors: tuple[ShardError, ...] = ()
     sightings: tuple[Bundle, ...] = ()

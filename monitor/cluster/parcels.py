@@ -11,7 +11,7 @@ from monitor.sources.source import Unavailable
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
 PART_BYTES = 900_000
 _MAX_UNFINISHED = 1000  # A sender that dies may leave one.
 

@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from monitor.aggregate.arrival import LateCanary
 from monitor.cluster.cuts import Cut, Logs, Offsets, between
-from monitor.cluster.messages import Answer, Ask, Mark, ShardError
+from monitor.cluster.messages import Answer, Ask, Horizon, Mark, Outlook, ShardError
+from monitor.cluster.outlook import events_ahead, next_look
 from monitor.engine import Engine
 from monitor.errors import Unkeyed
 from monitor.rollout.audit import AuditLog
 from monitor.rollout.machine import Lost
+from monitor.rollout.schedule import GRID_SECONDS, MAX_EVENTS_BETWEEN_LOOKS, Pacer
 from monitor.rollout.status import Progress
 from monitor.rollout.stored import Sharding
+from monitor.rollout.watermark import MAX_WAITING
 from monitor.service.run import LiveRun
-from monitor.sources.source import SOURCE_STRIDE, Position
+from monitor.sources.source import SOURCE_STRIDE, EndOffsets, Position
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +34,23 @@ class Round:
     cut: Cut
     opened_at: float
     shards: frozenset[int]
+    goal: Cut  # Where its horizon lies.
+    is_paced: bool  # Whether the run must be looked at on the way there.
     answers: dict[int, Answer] = field(default_factory=dict)
+    outlooks: dict[int, Outlook] = field(default_factory=dict)
     heard: int = 0  # So many of the answers had come by `heard_at`.
     heard_at: float = 0.0
+
+    @property
+    def absent(self) -> frozenset[int]:
+        """One router's missing outlook holds up every shard."""
+        lacks_outlook = self.mark.horizon and self.mark.cut.keys() - self.outlooks.keys()
+        return self.shards - self.answers.keys() or (self.shards if lacks_outlook else frozenset())
+
+    @property
+    def counted(self) -> int:
+        """The run's own events below the cut."""
+        return sum(each.place.events - each.place.filtered for each in self.answers.values())
 
 
 def new_key() -> str:
@@ -43,8 +60,11 @@ def new_key() -> str:
 class Rounds:
     """No clock, thread or network. Whatever changes the run must be called in its `update`.
 
+    A cut lies where the last round's outlooks put the next look. Without them it stays where it is,
+    and the round only fetches them. No shard ever counts past a look that has yet to be taken.
+
     A round stays open until every shard has answered its mark, however long that takes. Once its
-    answers stop coming, the others are sent on to marks ahead, which can only pass a `max_events`.
+    answers stop coming, the others read ahead, which can only pass a `max_events`.
 
     When the shards' state is of no more use, the run gets a sharding with another key, so that it
     is counted anew. These rounds then end.
@@ -53,10 +73,10 @@ class Rounds:
     def __init__(self, run: LiveRun, sharding: Sharding, mark_every: float) -> None:
         self.run, self._sharding = run, sharding
         self.reach: Cut | None = None  # No shard is known to be, or was asked to go, beyond it.
-        self.kept = 1.0  # The part of the events that the run's filters leave it. Never 0.
         self._every = mark_every
         self._open: Round | None = None
         self._ahead: Mark | None = None
+        self._last: Round | None = None  # That all have answered.
         self._asked_at = 0.0
         self._patience = MIN_PATIENCE
         self._hurried = True  # Whether the next round should open at once.
@@ -84,34 +104,23 @@ class Rounds:
         return self.run.stored.sharding
 
     @property
-    def density(self) -> float:
-        """Events in a message, where a shard must hold all of a step's."""
-        return 1.0
-
-    @property
     def _engine(self) -> Engine:
         return self.run.runner.engine
 
     def is_due(self, now: float) -> bool:
         """Whether to ask where the log ends. Runs that have caught up are due together."""
         if self._open:
+            is_repeated = self._ahead and not self._ahead.forewarns
             # A repeat has every shard answer again, so slow workers get ever fewer of them.
-            waited = self._asked_at - self._open.opened_at if self._ahead and self.repeats else 0.0
+            waited = self._asked_at - self._open.opened_at if is_repeated else 0.0
             silence = min(abs(now - self._asked_at), abs(now - self._open.heard_at))
             return silence >= min(max(2 * waited, self._patience), MAX_PATIENCE)
         return self._hurried or now // self._every != self._asked_at // self._every
 
     @property
     def repeats(self) -> bool:
-        """Whether the next mark should be at the same cut as the last.
-
-        New messages could move the norms again without end. And while no shard keeps up, to go
-        ahead would only skip the looks between.
-        """
-        if not self._open or not self.reach:
-            return self._unfit
-        reach = self.reach.offsets
-        return all(each.place.offset < reach.get(part, 0) for part, each in self._newest.items())
+        """Whether the next mark is at the last one's cut, lest new messages move the norms."""
+        return self._unfit or self._open is not None
 
     def lacks_starts(self, logs: Logs) -> bool:
         return not self.sharding.starts or bool(logs.ids.keys() - {0, *self.sharding.logs})
@@ -132,21 +141,62 @@ class Rounds:
             return None
         if len(self._ends) != len(self.sharding.starts):
             self._repartition("Partitions were added, so users have moved")
-        reach = self.reach or Cut(self._position, 0)
+        reach = self.reach or Cut(self._position)
         offsets = dict.fromkeys(self._ends, 0) | reach.offsets
         return reach._replace(offsets=offsets) if self.is_current else None
 
-    def counted(self, cut: Cut) -> int:
-        return between(dict.fromkeys(cut.offsets, 0) | self.sharding.starts, cut.offsets)
-
-    def mark(self, number: int, cut: Cut, now: float) -> None:
-        """The cut must have been found before this call, so that its shares are in the norms."""
-        mark = Mark(number=number, cut=cut.offsets, norms=self._engine.norms)
-        self.reach, self._asked_at, self._unfit = cut, now, False
+    def mark(self, number: int, after: Cut, ends: EndOffsets, now: float) -> None:
+        """The ends must have been found before this call, so that their shares are in the norms."""
         if self._open:
-            self._ahead = mark
+            self._ahead = self._repeat(self._open, number, ends)
         else:
-            self._open, self._ahead = Round(mark, cut, now, frozenset(cut.offsets)), None
+            self.reach = after if self._unfit else self._next_cut(after, ends)
+            self._open, self._ahead = self._round(number, self.reach, ends, now), None
+        self._asked_at, self._unfit = now, False
+
+    def _next_cut(self, after: Cut, ends: EndOffsets) -> Cut:
+        if not between(after.offsets, ends.ends):
+            return Cut(after.offsets, caught_up_at=ends.at)
+        last = self._last
+        if not (last and last.mark.horizon and last.mark.cut == after.offsets):
+            return Cut(after.offsets)
+        pacer = Pacer(last.counted, last.counted) if last.is_paced else None
+        offsets = next_look(last.outlooks, last.goal.offsets, pacer, self.run.contract.canaries)
+        return last.goal if offsets == last.goal.offsets else Cut(offsets)
+
+    def _round(self, number: int, cut: Cut, ends: EndOffsets, now: float) -> Round:
+        """A stop is final, so no look is needed after one, nor where the run has been before."""
+        ahead = {part: max(at, ends.ends.get(part, 0)) for part, at in cut.offsets.items()}
+        goal, is_paced = Cut(ahead, caught_up_at=ends.at), self.run.runner.report.verdict != "stop"
+        passed = {p: min(max(at, self._passed(p)), ahead[p]) for p, at in cut.offsets.items()}
+        if passed != cut.offsets:
+            goal, is_paced = Cut(passed), False
+        events = MAX_EVENTS_BETWEEN_LOOKS
+        if is_paced:
+            events = events_ahead(
+                self._last.counted if self._last else 0, self.run.contract.canaries
+            )
+        horizon = Horizon(ends=goal.offsets, events=events, grid=max(GRID_SECONDS, self._every))
+        mark = Mark(
+            number=number,
+            cut=cut.offsets,
+            norms=(norms := self._engine.norms),
+            is_merged=self._merged == (cut.offsets, norms),
+            horizon=horizon if cut.caught_up_at is None else None,
+        )
+        return Round(mark, cut, now, frozenset(cut.offsets), goal, is_paced)
+
+    def _passed(self, part: int) -> int:
+        """The offset below which no look can be taken any more."""
+        return 0
+
+    def _repeat(self, current: Round, number: int, ends: EndOffsets) -> Mark:
+        mark = replace(current.mark, number=number)
+        if not (current.answers and self.run.runner.may_forewarn):
+            return mark
+        horizon = Horizon(ends=ends.ends, events=MAX_WAITING, grid=GRID_SECONDS)
+        norms = self._engine.norms
+        return replace(mark, norms=norms, is_merged=False, horizon=horizon, forewarns=True)
 
     def ask(self) -> Ask | None:
         stored, log_id = self.run.stored, self.run.ingestor.read.log
@@ -169,13 +219,24 @@ class Rounds:
             self.reach = self.reach._replace(offsets=self.reach.offsets | {part: offset})
         if not self._open or answer.mark < self._open.mark.number:
             return
-        self._newest[part], self._unweighed = answer, True
+        if answer.summary:
+            self._newest[part], self._unweighed = answer, True
         self._check_rewound(answer)
         mark, answers = self._open.mark, self._open.answers
         if (answer.mark, offset) == (mark.number, mark.cut.get(part)):
             answers[part] = answer
+            self.note_outlook(answer.mark, part, answer.outlook)
         elif part in mark.cut and part not in answers:  # That shard cannot go back to the mark.
             self._open, self._hurried = None, True
+
+    def note_outlook(self, mark: int, part: int, outlook: Outlook | None) -> None:
+        if (
+            outlook
+            and self._open
+            and self._open.mark.number == mark
+            and part in self._open.mark.cut
+        ):
+            self._open.outlooks[part] = outlook
 
     def note_error(self, error: ShardError, now: float) -> None:
         self._errors[error.partition] = error.problem, now
@@ -192,14 +253,14 @@ class Rounds:
             waited = abs(now - current.opened_at)
             if len(current.answers) > current.heard:
                 current.heard, current.heard_at = len(current.answers), now
-            if absent := current.shards - current.answers.keys():
+            if absent := current.absent:
                 missing = absent if waited >= self._patience else missing
             else:
-                self._open = None
+                self._open, self._last = None, current
                 self._patience = min(max(2 * waited, MIN_PATIENCE), MAX_PATIENCE)
-                places = [answer.place for answer in current.answers.values()]
-                filtered = sum(place.filtered for place in places)
-                self.kept = 1 - filtered / (sum(place.events for place in places) + 1)
+                places = (answer.place for answer in current.answers.values())
+                if any(each.foreseen and each.foreseen[1] > each.offset for each in places):
+                    self._forewarn()  # Or the look could stop for messages that no record names.
                 if self._finish(current):
                     caught_up_at = current.cut.caught_up_at
         if missing:
@@ -297,7 +358,7 @@ class Rounds:
         if unweighed and runner.may_forewarn:
             answers = self._newest.values()
             if runner.engine.forewarn_of([answer.summary for answer in answers]):
-                self._audit.forewarned(*_spans(answers))
+                self._audit.forewarned(*_spans(answers, foreseen=True))
                 runner.look()
 
     @property
@@ -314,15 +375,17 @@ class Rounds:
         return f"no worker has answered for partition{'s' * (len(missing) > 1)} {named}{cause}"
 
 
-def _spans(answers: Collection[Answer]) -> tuple[dict[str, int], dict[str, int]]:
+def _spans(
+    answers: Collection[Answer], foreseen: bool = False
+) -> tuple[dict[str, int], dict[str, int]]:
     """As a journal has them."""
     firsts: dict[str, int] = {}
     ends: dict[str, int] = {}
     for answer in answers:
         place = answer.place
-        spans = {name: (first, place.ends[name]) for name, first in place.firsts.items()}
-        spans |= {str(answer.partition): place.span} if place.span else {}
-        for name, (first, end) in spans.items():
+        spans = [(name, (first, place.ends[name])) for name, first in place.firsts.items()]
+        own = filter(None, [place.span, place.foreseen if foreseen else None])
+        for name, (first, end) in [*spans, *((str(answer.partition), span) for span in own)]:
             firsts[name], ends[name] = (
                 min(first, firsts.get(name, first)),
                 max(end, ends.get(name, 0)),

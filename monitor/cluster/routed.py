@@ -5,18 +5,17 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from monitor.cluster.cuts import Cut, Logs, Offsets
-from monitor.cluster.messages import Answer, Ask, Mark, Routing, ShardError
+from monitor.cluster.messages import Answer, Ask, Routing, ShardError
 from monitor.cluster.rounds import MAX_PATIENCE, Round, Rounds
 from monitor.cluster.router import choose_shards
 from monitor.engine import Engine
 from monitor.errors import InputError
 from monitor.rollout.stored import Sharding
 from monitor.service.run import LiveRun
-from monitor.sources.source import SOURCE_STRIDE, Position
+from monitor.sources.source import SOURCE_STRIDE, EndOffsets, Position
 
 # Seconds after which a round is asked for again. The most is half of what the shuffle topic keeps.
 _LEAST_RESEND, _MOST_RESEND = 20.0, 300.0
-_FIRST_DENSITY = 50.0  # Events in a message, until that is known.
 _SPLIT_CHECKS = ("sample_ratio", "crossover", "silent_canary", "event_volume")
 
 
@@ -32,18 +31,10 @@ class RoutedRounds(Rounds):
         self.shuffle = Position()  # That topic's ends, which the decider sets before each mark.
         self._logs: Logs | None = None
         self._since: Offsets = {}
-        self._density = _FIRST_DENSITY
+        self._furthest: Offsets = {}  # That any shard has counted.
         self._resend = _LEAST_RESEND
         self._unfit = True  # So the first mark only asks where the shards are.
         self._unreadable: dict[int, tuple[str, float]] = {}  # By source, what workers have said.
-
-    @property
-    def density(self) -> float:
-        return self._density
-
-    @property
-    def repeats(self) -> bool:
-        return self._unfit or self._open is not None
 
     def unreadable(self, now: float) -> dict[int, str]:
         """The sources that workers have lately failed to read. Each is then tried again."""
@@ -64,14 +55,17 @@ class RoutedRounds(Rounds):
                 self._asked_at = now
                 return None
             self._open, self._resend = None, min(self._resend * (1 + overdue), _MOST_RESEND)
-        return reach if reach and reach.offsets == since else Cut(since, 0)
+        return reach if reach and reach.offsets == since else Cut(since)
 
-    def mark(self, number: int, cut: Cut, now: float) -> None:
-        starts, norms = self.sharding.starts, self._engine.norms
+    def _round(self, number: int, cut: Cut, ends: EndOffsets, now: float) -> Round:
+        opened, starts = super()._round(number, cut, ends, now), self.sharding.starts
         since = {part: self._since.get(part, starts.get(part, 0)) for part in cut.offsets}
-        mark = Mark(number=number, cut=cut.offsets, norms=norms, since=since, shuffle=self.shuffle)
-        self._open = Round(mark, cut, now, frozenset(self.sharding.shards))
-        self.reach, self._asked_at, self._unfit = cut, now, False
+        opened.mark = replace(opened.mark, since=since, shuffle=self.shuffle)
+        opened.shards = frozenset(self.sharding.shards)
+        return opened
+
+    def _passed(self, part: int) -> int:
+        return max(self._furthest.get(part, 0), self.run.ingestor.read.offsets.get(part, 0))
 
     def ask(self) -> Ask | None:
         """Until the topics have been seen it names no partition, but shards keep their state."""
@@ -106,9 +100,8 @@ class RoutedRounds(Rounds):
             part: {place.offsets.get(part, starts.get(part, 0)) for place in places} for part in cut
         }
         self._since |= {part: min(offsets) for part, offsets in reached.items()}
+        self._furthest |= {part: max(offsets) for part, offsets in reached.items()}
         self._resend = _LEAST_RESEND
-        if messages := self.counted(Cut(self._since, 0)):
-            self._density = max(sum(place.events for place in places) / messages, 1.0)
         looked_at = self.run.ingestor.read.offsets
         if any(reached[part] != {at} or at < looked_at.get(part, 0) for part, at in cut.items()):
             self._hurried = True
@@ -157,10 +150,10 @@ class Stopgap(Rounds):
         self._needed_from = self._needed_from or now + self.run.status.timing.max_lag
         return now >= self._needed_from and super().is_due(now)
 
-    def mark(self, number: int, cut: Cut, now: float) -> None:
+    def mark(self, number: int, after: Cut, ends: EndOffsets, now: float) -> None:
         if not self.repeats:
             self._side.tell_as(self.run.runner.engine)
-        super().mark(number, cut, now)
+        super().mark(number, after, ends, now)
 
     def _save(self, sharding: Sharding) -> None:
         assert self.run.stored.sharding

@@ -2,14 +2,15 @@
 
 import dataclasses
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
 from monitor.arrays import Floats, Rows, scramble
 from monitor.cluster.bundles import Backlog, Bundle, Steps, encode_events
-from monitor.cluster.messages import Ask
+from monitor.cluster.messages import Ask, Horizon, Routed
+from monitor.cluster.outlook import must_read, outlook_of
 from monitor.cluster.shard import parse_contract
 from monitor.contract import Contract
 from monitor.engine import Engine
@@ -62,13 +63,15 @@ class Tap:
 
     def __init__(self, key: str, engine: Engine, partition: int) -> None:
         number, self.partition = divmod(partition, SOURCE_STRIDE)
+        self._among_all = partition
         self.key, self.engine, self.source = key, engine, [None, *engine.contract.sources][number]
         self.backlog, self.sent, self.goal = Backlog(0), 0, 0
+        self.horizon: Horizon | None = None  # Until its outlook has been given.
         self.gaps: list[Gap] = []
 
     @property
     def is_hungry(self) -> bool:
-        return self.backlog.read < self.goal
+        return must_read(self.backlog, self._among_all, self.goal, self.horizon)
 
     def meet(self, gap: Gap) -> None:
         self.gaps.append(gap)
@@ -90,11 +93,18 @@ class Router:
                 since = mark.since.get(part, tap.sent)
                 if since != tap.sent:
                     tap.backlog, tap.sent, tap.gaps = Backlog(since), since, []
-                tap.goal = mark.cut.get(part, since)
+                tap.goal, tap.horizon = mark.cut.get(part, since), mark.horizon
 
     def start_over(self) -> None:
         """After bundles could not be sent."""
         self._mark = 0
+
+    def outlooks(self) -> Iterator[Routed]:
+        """Once for each mark, of each partition that has been sent and read far enough."""
+        for part, tap in self.taps.items():
+            if tap.horizon and tap.sent >= tap.goal and not tap.is_hungry:
+                outlook, tap.horizon = outlook_of(tap.backlog, part, tap.goal, tap.horizon), None
+                yield Routed(key=self.ask.key, partition=part, mark=self._mark, outlook=outlook)
 
     def bundles(self) -> dict[int, Bundle]:
         """What is due, by shard, or at 0 for a scout. Once it is taken, it counts as sent."""
@@ -105,7 +115,7 @@ class Router:
         spans = {part: (tap.sent, min(tap.goal, tap.backlog.read)) for part, tap in taps.items()}
         spans = {part: (first, end) for part, (first, end) in spans.items() if first < end}
         waiting = sum(taps[part].backlog.size for part in spans)
-        whole = not any(tap.is_hungry for tap in taps.values())
+        whole = all(tap.backlog.read >= tap.goal for tap in taps.values())
         if not (rewound or (spans and (whole or waiting >= _AT_ONCE))):
             return {}
         batches: list[tuple[Events, Floats]] = []

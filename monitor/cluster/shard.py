@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from monitor.arrays import Floats
 from monitor.cluster.bundles import Backlog
-from monitor.cluster.messages import Answer, Ask, Mark, Place
+from monitor.cluster.messages import Answer, Ask, Mark, Outlook, Place
+from monitor.cluster.outlook import must_read, outlook_of
 from monitor.contract import Contract
 from monitor.engine import Engine
 from monitor.events.batch import Events, Rejection
@@ -54,7 +55,8 @@ class Shard:
     def is_hungry(self) -> bool:
         """Whether more must be read for the next answer."""
         mark = self._next_mark()
-        return mark is not None and self.backlog.read < mark.cut[self.partition]
+        part = self.partition
+        return mark is not None and must_read(self.backlog, part, mark.cut[part], mark.horizon)
 
     @property
     def has_changed(self) -> bool:
@@ -70,20 +72,21 @@ class Shard:
         self._count(mark)
         if self.is_hungry and not self.place.rewound:
             return None
-        if not self._summary or self._summary[:2] != (self.place, mark.norms):
-            self._summary = self.place, mark.norms, self.engine.summarise(mark.norms)
+        if mark.forewarns:
+            self._forewarn(mark)
         # A mark is repeated in case its answer was lost, and this one has yet to be sent.
         self._answered = {
             each.number
             for each in self.ask.marks
-            if each.number in self._answered or (each.cut, each.norms) == (mark.cut, mark.norms)
+            if each.number in self._answered or replace(each, number=mark.number) == mark
         }
         return Answer(
             key=self.key,
             partition=self.partition,
             mark=mark.number,
             place=self.place,
-            summary=self._summary[2],
+            summary=b"" if mark.is_merged else self._summarise(mark.norms),
+            outlook=self._outlook(mark),
         )
 
     def checkpoint(self) -> Checkpoint:
@@ -92,6 +95,24 @@ class Shard:
         pieces = list(pack(self.engine.changes(stripes=stripes)))
         self.chain, self._saved_place = self.chain.after(stripes), self.place
         return Checkpoint(key=self.key, place=self.place, chain=self.chain, pieces=pieces)
+
+    def _summarise(self, norms: bytes) -> bytes:
+        if not self._summary or self._summary[:2] != (self.place, norms):
+            self._summary = self.place, norms, self.engine.summarise(norms)
+        return self._summary[2]
+
+    def _outlook(self, mark: Mark) -> Outlook | None:
+        if not mark.horizon or mark.forewarns:
+            return None
+        return outlook_of(self.backlog, self.partition, self.place.offset, mark.horizon)
+
+    def _forewarn(self, mark: Mark) -> None:
+        span, before = self.backlog.span, self.place.foreseen or (0, 0)
+        if span and span[1] > before[1]:
+            self.engine.adopt(mark.norms)
+            if batches := list(self.backlog.batches):
+                self.engine.forewarn(Events.concat(batches))
+            self.place = replace(self.place, foreseen=span)
 
     def _next_mark(self) -> Mark | None:
         asked = filter(self._is_asked, self.ask.marks)
@@ -118,15 +139,18 @@ class Shard:
 
     def _add(self, events: Events) -> None:
         self.engine.add(events)
-        self.place = replace(self.place, events=self.place.events + len(events))
+        self._note_counted(len(events), int((events.rejection == Rejection.FILTERED).sum()))
 
     def _add_filtered(self, count: int) -> None:
         if count:
             self.engine.add_filtered(count)
-            place = self.place
-            self.place = replace(
-                place, events=place.events + count, filtered=place.filtered + count
-            )
+            self._note_counted(count, count)
+
+    def _note_counted(self, events: int, filtered: int) -> None:
+        place = self.place
+        self.place = replace(
+            place, events=place.events + events, filtered=place.filtered + filtered
+        )
 
     def _note_written(self, events: Events, written: Floats) -> None:
         """Late outcomes are no sign that traffic goes on."""

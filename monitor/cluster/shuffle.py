@@ -46,6 +46,9 @@ class RoutedShard(Shard):
     def _is_asked(self, mark: Mark) -> bool:
         return True
 
+    def _outlook(self, mark: Mark) -> None:
+        """That comes from the routers."""
+
     def _count(self, mark: Mark) -> None:
         if self._lacks(mark.cut):
             return

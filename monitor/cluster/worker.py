@@ -12,7 +12,7 @@ from monitor.cluster.group import Group, Outbox, Trimmer
 from monitor.cluster.holding import Holding, describe_fault
 from monitor.cluster.lane import Lane, Taker
 from monitor.cluster.member import Member
-from monitor.cluster.messages import Answer, Ask, Assignment, Replies, ShardError
+from monitor.cluster.messages import Answer, Ask, Assignment, Replies, Routed, ShardError
 from monitor.cluster.router import Router, partitions_to_route
 from monitor.cluster.shard import Shard
 from monitor.cluster.shuffle import RoutedShard, ShuffleReader
@@ -48,6 +48,7 @@ class Worker:
         self._lanes: dict[_LaneName, Lane | ShuffleReader] = {}
         self._takers: dict[_LaneName, list[Taker]] = {}
         self._answers: list[Answer] = []  # Not yet sent, as are the next.
+        self._routed: list[Routed] = []
         self._sightings: list[Bundle] = []
         self._partition_retries: dict[int, Retry] = defaultdict(
             lambda: Retry("keep a partition's state")
@@ -156,6 +157,7 @@ class Worker:
                         self._shuffle.send_each(bundles)
                     if self._routing.problem:
                         router.start_over()
+                self._routed += router.outlooks()
 
     def _sort_into_lanes(self, assignment: Assignment) -> None:
         wanted: dict[_LaneName, list[Taker]] = defaultdict(list)
@@ -190,14 +192,16 @@ class Worker:
             self._errors_sent_at, errors = time.monotonic(), tuple(self._errors(assignment))
         # Sightings that cannot be sent are asked for again.
         seen, self._sightings = tuple(self._sightings), []
-        if (self._answers or errors or seen) and self._replying.is_due:
-            replies = Replies(answers=tuple(self._answers), errors=errors, sightings=seen)
+        if (self._answers or self._routed or errors or seen) and self._replying.is_due:
+            answers, routed = tuple(self._answers), tuple(self._routed)
+            replies = Replies(answers=answers, routed=routed, errors=errors, sightings=seen)
             with self._replying.attempt():
                 self._outbox.send(replies)
-                self._answers = []
+                self._answers, self._routed = [], []
         # While none can be sent, only those that are still asked for are worth keeping.
         asked = {mark.number for ask in assignment.asks for mark in ask.marks}
         self._answers = [answer for answer in self._answers if answer.mark in asked]
+        self._routed = [each for each in self._routed if each.mark in asked]
 
     def _errors(self, assignment: Assignment) -> Iterator[ShardError]:
         problems = {name: retry.problem for name, retry in self._lane_retries.items()}

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Mask
 from monitor.events.batch import Events, Rejection
 from monitor.sources.source import EndOffsets, Position, by_partition
 
@@ -107,6 +107,22 @@ def _has_receded(end_offsets: EndOffsets, goal: EndOffsets) -> bool:
     return any(end_offsets.ends.get(part, 0) < end for part, end in goal.ends.items())
 
 
+def smoothed_times(events: Events, before: float) -> Floats:
+    """Of one partition. An event with no time of use takes that of the one before it."""
+    times = events.time[timed := _is_timed(events)]
+    if (times[1:] < times[:-1]).any():
+        from scipy.ndimage import median_filter  # Slow to import.
+
+        times = median_filter(times, _NEIGHBOURS, mode="nearest")
+    return times if timed.all() else np.append(before, times)[timed.cumsum()]
+
+
+def _is_timed(events: Events) -> Mask:
+    """Events of other experiments may go by other clocks."""
+    timed: Mask = (events.rejection == Rejection.NONE) & np.isfinite(events.time)
+    return timed
+
+
 class _Lane:
     """One partition's waiting events, each ranked by a time that never falls.
 
@@ -124,18 +140,12 @@ class _Lane:
         return self._ranks.size
 
     def hold(self, events: Events, most_waiting: int) -> None:
-        # Events of other experiments may go by other clocks: they follow the one before them.
-        timed = (events.rejection == Rejection.NONE) & np.isfinite(events.time)
-        times = own_times = events.time[timed]
-        if (times[1:] < times[:-1]).any():
-            from scipy.ndimage import median_filter  # Slow to import.
-
-            times = median_filter(times, _NEIGHBOURS, mode="nearest")
-        ranks = times if timed.all() else np.append(self.frontier, times)[timed.cumsum()]
+        ranks = smoothed_times(events, self.frontier)
         self._ranks = np.sort(np.concatenate([self._ranks, ranks]), kind="stable")
         self.batches.append(events)
 
-        self._recent = np.append(self._recent, own_times[-_NEIGHBOURS:])[-_NEIGHBOURS:]
+        own_times = events.time[_is_timed(events)][-_NEIGHBOURS:]
+        self._recent = np.append(self._recent, own_times)[-_NEIGHBOURS:]
         if self._recent.size:
             self.frontier = float(np.sort(self._recent)[(self._recent.size - 1) // 2])
         if len(self) > most_waiting:  # Times that run backwards must not fill the memory.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from monitor.cluster.bundles import Bundle
-from monitor.cluster.cuts import Cut, Logs
+from monitor.cluster.cuts import Logs
 from monitor.cluster.lane import Lane
 from monitor.cluster.routed import RoutedRounds, rounds_of
 from monitor.cluster.router import Router
@@ -63,15 +63,16 @@ class Cluster:
             self.log.setdefault(partition(number), []).append(json.dumps(event).encode())
 
     def settle(self):
-        """The report once a round has changed nothing, or after many."""
-        for _ in range(12):
+        """The report once the run has caught up, or after many rounds."""
+        began = self.now
+        for _ in range(300):
             self.now += 5
             self.rounds = rounds_of([self.run], self.rounds, 0.5)
             for rounds in self.rounds.values():
                 usable = self.can_shuffle or not isinstance(rounds, RoutedRounds)
                 if usable and rounds.is_due(self.now) and self._mark(rounds):
                     self._answer(rounds)
-            if self.run.progress.caught_up_at == self.now:
+            if (self.run.progress.caught_up_at or 0) > began:
                 break
         return self.run.runner.report
 
@@ -82,9 +83,7 @@ class Cluster:
         if rounds.lacks_starts(logs):
             rounds.begin(logs, dict.fromkeys(ends, 0))
         if after := rounds.cut_after(logs, self.now):
-            rounds.mark(
-                int(self.now), after if rounds.repeats else Cut(ends, 0, self.now), self.now
-            )
+            rounds.mark(int(self.now), after, logs.end_offsets, self.now)
         return after
 
     def _answer(self, rounds):
@@ -102,6 +101,8 @@ class Cluster:
             self._read(router.taps[part], part)
             for shard, bundle in [*router.bundles().items()] * 2:  # As from a worker that woke.
                 self.shards[ask.key, shard].receive(unseal(seal(bundle), Bundle))
+            for each in router.outlooks():
+                rounds.note_outlook(each.mark, each.partition, each.outlook)
         for part in parts:
             rounds.hear(self.shards[ask.key, part].work())
         rounds.conclude(self.now, None)
@@ -176,7 +177,7 @@ def test_a_late_canary_is_counted_from_when_it_came(store, routed):
 
 
 @pytest.mark.parametrize("routed", [False, True])
-def test_what_a_filter_leaves_out_is_counted_once_and_spaces_the_looks(store, routed):
+def test_what_a_filter_leaves_out_is_counted_once(store, routed):
     cluster, batch = Cluster(store, contract(more='[events]\nwhere.app = "shop"')), events(600)
     batch = twice(each | {"app": "shop" if n % 4 == 1 else "blog"} for n, each in enumerate(batch))
     for half in (batch[:600], batch[600:]):
@@ -186,7 +187,6 @@ def test_what_a_filter_leaves_out_is_counted_once_and_spaces_the_looks(store, ro
     assert (totals(report), report.rejected) == ((150, 300), {"filtered": 900})
     journal = cluster.run.runner.journal
     assert (journal.firsts, journal.offsets) == (dict.fromkeys("012", 0), dict.fromkeys("012", 400))
-    assert [rounds.kept for rounds in cluster.rounds.values()] == [pytest.approx(0.25, abs=0.01)]
 
 
 def test_outcomes_that_name_only_a_request_meet_it(store):

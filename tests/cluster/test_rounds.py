@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from monitor.cluster.cuts import Cut, Logs
+from monitor.cluster.cuts import Logs
 from monitor.cluster.rounds import MIN_PATIENCE, Rounds
 from monitor.cluster.shard import Shard
 from monitor.contract import Contract, Run
 from monitor.engine import Engine
+from monitor.rollout.schedule import Pacer
 from monitor.rollout.status import Timing
 from monitor.rollout.stored import Sharding, StoredRun
 from monitor.service.run import FairLock, Host, LiveRun
@@ -23,7 +24,11 @@ TEXT = contract(
     kind = "quantile"
     quantile = 0.5
     better = "lower"
-    margin = { relative = 0.1 }"""
+    margin = { relative = 0.1 }
+    [metrics.unsafe]
+    kind = "rate"
+    better = "lower"
+    max_events = 0"""
 )
 
 
@@ -32,9 +37,9 @@ def logs(end, now):
 
 
 class Stage:
-    """Two partitions of 1,000 messages."""
+    """Two partitions of 1,000 messages, each with ten a second."""
 
-    def __init__(self, store):
+    def __init__(self, store, unsafe_from=1000, clock=lambda times: times):
         names = {"experiment": NAME, "run": Run(), "contract_text": TEXT, "origin": ""}
         stored = StoredRun(**names, position=Position(), sharding=Sharding(key="run"))
         engine = Engine(Contract.parse(TEXT), merged=True)
@@ -46,7 +51,10 @@ class Stage:
         for shard in self.shards:
             log = events(1000, first=1000 * shard.partition)
             columns = {name: [event[name] for event in log] for name in log[0]}
-            read = shard.engine.read(columns | {"ms": np.arange(1, 1001)}, positions=range(1000))
+            columns |= {"ms": np.arange(1, 1001), "unsafe": np.arange(1000) >= unsafe_from}
+            columns["ts"] = clock(np.array(columns["ts"]))
+            columns["error"] = np.zeros(1000)
+            read = shard.engine.read(columns, positions=range(1000))
             shard.backlog.add(read, np.zeros(1000), 1000)
 
     def mark(self, offset):
@@ -54,9 +62,7 @@ class Stage:
         assert self.rounds.is_due(self.now)
         self._number += 1
         after = self.rounds.cut_after(logs(offset, self.now), self.now)
-        ends = {part: max(offset, at) for part, at in after.offsets.items()}
-        cut = after if self.rounds.repeats else Cut(ends, 0, self.now)
-        self.rounds.mark(self._number, cut, self.now)
+        self.rounds.mark(self._number, after, logs(offset, self.now).end_offsets, self.now)
 
     def answer(self, *partitions):
         for shard in (self.shards[part] for part in partitions):
@@ -66,14 +72,21 @@ class Stage:
         self.rounds.conclude(self.now, None)
 
     def settle(self, offset):
-        """One look, while the log goes on growing."""
+        """Until it has caught up. Gives the messages below each cut that was looked at."""
         self.now += 1
-        for more in range(4):
-            self.mark(offset + more)
+        looks = {}
+        while self.rounds.run.progress.caught_up_at != self.now:
+            self.mark(offset)
             self.answer(0, 1)
-            if not self.rounds.repeats:
-                return more
-        raise AssertionError("the norms never settled")
+            looks[sum(self.looked_at.values())] = None
+        return list(looks)
+
+    def open_round(self, offset):
+        """One that is to take the next look."""
+        self.now += 1
+        self.mark(offset)
+        self.answer(0, 1)
+        self.mark(offset)
 
     @property
     def looked_at(self):
@@ -86,38 +99,73 @@ def stage(tmp_path):
         yield Stage(store)
 
 
+def test_a_backlog_is_looked_at_where_one_process_looks(stage):
+    times = np.sort([event["ts"] for event in events(1000)] * 2)
+    assert stage.settle(1000) == [0, *Pacer().cuts(times), 2000]
+
+
+def test_wrong_clocks_hide_no_stretch_of_a_backlog(store):
+    def clock(times):
+        times[5::50] += 1e8
+        times[30::50] -= 1e8
+        return times
+
+    looks = np.array(Stage(store, clock=clock).settle(1000))
+    assert (np.diff(looks) <= 0.04 * looks[:-1] + 30).all()
+
+
+def test_a_stopped_run_takes_a_backlog_in_one_step(stage):
+    stage.rounds.run.runner.stop("by hand")
+    stage.rounds.run.runner.look()
+    assert stage.settle(1000) == [0, 2000]
+
+
 def test_when_the_norms_move_the_same_cut_is_asked_for_again(stage):
-    assert stage.settle(500) > 0
-    assert stage.looked_at == {0: 500, 1: 500}
-    assert stage.rounds.run.runner.report.events.canary > 400
+    stage.settle(0)
+    stage.open_round(500)
+    (first,) = stage.rounds.ask().marks
+    stage.answer(0, 1)
+    stage.mark(600)
+    (second,) = stage.rounds.ask().marks
+    assert (stage.looked_at, second.cut) == ({0: 0, 1: 0}, first.cut)
+    assert second.norms != first.norms
 
 
-def test_a_slow_shard_is_waited_for_while_the_other_goes_ahead(stage):
+def test_a_slow_shard_is_waited_for_and_no_look_is_lost_meanwhile(stage):
     stage.settle(500)
-    stage.now += 1
-    stage.mark(501)
-    asked_at = stage.now
-    for offset in (600, 700):
+    stage.open_round(600)
+    for offset in (700, 800):
         stage.answer(0)
         assert not stage.rounds.is_due(stage.now)
         stage.now += MIN_PATIENCE
         stage.mark(offset)
     stage.answer(0)
-    progress = stage.rounds.run.progress
-    assert progress.problem == "no worker has answered for partition 1"
-    assert (stage.shards[0].place.offset, stage.looked_at) == (700, {0: 500, 1: 500})
+    assert stage.rounds.run.progress.problem == "no worker has answered for partition 1"
+    assert stage.looked_at == {0: 500, 1: 500}
 
     stage.answer(1)
-    progress = stage.rounds.run.progress
-    assert (stage.looked_at, progress.caught_up_at) == ({0: 501, 1: 501}, asked_at)
-    assert progress.problem is None
+    assert stage.rounds.run.progress.problem is None
+    looks = {sum(stage.looked_at.values()), *stage.settle(800)}
+    assert sorted(looks - {1000})[:4] == [1040, 1100, 1160, 1220]
+
+
+def test_what_waits_for_a_slow_shard_can_pass_a_max_events(store):
+    stage = Stage(store, unsafe_from=900)
+    stage.settle(500)
+    stage.open_round(1000)
+    stage.answer(0)
+    stage.now += MIN_PATIENCE
+    stage.mark(1000)
+    stage.answer(0)
+    runner = stage.rounds.run.runner
+    assert [reason.code for reason in runner.report.reasons] == ["limit"]
+    assert (stage.shards[0].place.offset, runner.journal.steps[-2].ahead["0"]) == (520, 1000)
 
 
 def test_a_shard_that_is_past_the_mark_is_never_merged_at_another_cut(stage):
     stage.settle(500)
     ahead = stage.shards[1]
-    stage.now += 1
-    stage.mark(501)
+    stage.open_round(501)
     (mark,) = stage.rounds.ask().marks
     ahead.ask = replace(ahead.ask, marks=(replace(mark, number=0, cut={1: 800}),))
     ahead.work()  # For a decider that has since been restarted.
@@ -125,13 +173,6 @@ def test_a_shard_that_is_past_the_mark_is_never_merged_at_another_cut(stage):
     assert stage.looked_at == {0: 500, 1: 500}
     stage.settle(502)
     assert stage.looked_at == {0: 502, 1: 800}
-
-
-def test_marks_do_not_run_ahead_while_no_worker_answers(stage):
-    for offset in (100, 900):
-        stage.mark(offset)
-        stage.now += MIN_PATIENCE
-    assert [mark.cut for mark in stage.rounds.ask().marks] == [{0: 100, 1: 100}] * 2
 
 
 def test_a_slow_worker_gets_ever_fewer_repeats_and_answers_a_mark_and_its_repeat_once(stage):

@@ -185,19 +185,37 @@ def test_avro_waits_for_its_registry_and_what_retention_took_is_a_gap(broker, tm
         eventually(lambda: crew.caught_up(NAME)["verdict"] == "promote", PATIENCE)
 
 
-def test_a_backlog_is_looked_at_on_the_way_and_so_is_a_new_topic(broker, tmp_path):
-    topic = broker.create_topic(partitions=2)
+def test_brief_harm_in_a_backlog_stops_where_one_process_stops(broker, tmp_path):
+    """Another service wrote first and most, and Kafka has stamped all with one moment."""
+    ours = events(6000, BETTER)
+    ours[600:800] = events(200, 0.6, first=600, start=LONG_AGO + 60)
+    log = [*events(6000, first=6000), *(event | {"app": "shop"} for event in ours)]
+    topic, orders = broker.create_topic(partitions=3), broker.create_topic()
     with broker.producer() as producer:
-        for number, event in enumerate(events(16_000, 0.3)):
-            message, stamp = json.dumps(event).encode(), int(event["ts"] * 1000)
-            producer.send(topic, message, partition=int(number % 5 > 0), timestamp_ms=stamp)
+        stamp = int(time.time() * 1000)
+        for number, event in enumerate(log):
+            producer.send(topic, json.dumps(event).encode(), None, None, number % 3, stamp)
+    where = '[events]\nwhere.app = "shop"\n'
+    contracts = [contract(more=where), contract("repartitioned", more=where + BOUGHT)]
+    with (
+        Crew(broker, tmp_path, topic, contracts, sources={"orders": orders}) as crew,
+        ForkedMonitor(tmp_path / "one", contracts[:1], crew.log[:4]) as one,
+    ):
+        crew.hire()
+        alone = one.wait_for(NAME, "stop", 6000, PATIENCE)
+        assert 600 < sum(alone["decided"]["events"].values()) < 900
+        for name in (NAME, "repartitioned"):
+            report = crew.caught_up(name)
+            assert (codes(report), report["decided"]) == (["breach"], alone["decided"])
+
+
+def test_a_topic_that_is_created_again_is_counted_anew(broker, tmp_path):
+    topic = broker.create_topic(partitions=2)
+    broker.produce(topic, events(2000, 0.3))
     with Crew(broker, tmp_path, topic, [contract()]) as crew:
         crew.hire()
         report = crew.caught_up(NAME)
-        assert (report["verdict"], sum(report["events"].values())) == ("stop", 16_000)
-        stop = crew.decider.http.get(f"/v1/experiments/{NAME}/records").json()["records"][0]
-        assert 5000 <= sum(stop["offsets"].values()) <= 10_000
-        assert abs(stop["offsets"]["1"] - 4 * stop["offsets"]["0"]) <= 4  # Cut at one time.
+        assert (report["verdict"], sum(report["events"].values())) == ("stop", 2000)
 
         with broker.admin() as admin:
             admin.delete_topics([topic])
