@@ -24,6 +24,7 @@ from monitor.events.batch import Events, Rejection
 from monitor.events.columns import Columns
 from monitor.events.read import read_events
 from monitor.snapshot.pairs import pair
+from monitor.snapshot.shard import Absence
 from monitor.snapshot.snapshot import Snapshot, decode_parameters, encode
 
 STATE_VERSION = 3
@@ -213,6 +214,15 @@ class Engine:
         the shards must summarise again. Raises `Unkeyed` or `LateCanary` if they must count anew.
         """
         return self._merger.merge(summaries)
+
+    @property
+    def absence(self) -> Absence:
+        """As the decider: what it has found of a late canary."""
+        return self._merger.absence
+
+    def begin_like_shards(self, absence: Absence) -> None:
+        """To recompute the run of a decider: from here on, go by its `absence`."""
+        self._aggregator.begin_like_shards(absence)
 
     def forewarn_of(self, summaries: Sequence[bytes]) -> bool:
         """As `forewarn`, for the summaries of only some shards."""

@@ -23,7 +23,7 @@ from monitor.arrays import CANARY, Floats, Keys, Mask, Rows
 from monitor.contract import Contract, Run
 from monitor.events.batch import UNMEASURED, Events, Rejection
 from monitor.snapshot.metrics import MetricStats
-from monitor.snapshot.shard import ShardTimes
+from monitor.snapshot.shard import Absence, ShardTimes
 from monitor.snapshot.snapshot import (
     MAX_FIELDS,
     CanaryCounts,
@@ -67,6 +67,7 @@ class Aggregator:
         self._clock = MajorityClock(store) if merged and not contract.prometheus else None
         self._waiting: list[Events] = []
         self._waiting_events, self._followed = 0, CANARY
+        self._is_told = False  # Of absences, though it is no shard.
         self._open()
 
     def _open(self) -> None:
@@ -155,6 +156,17 @@ class Aggregator:
         self.intake.open_at(parameters.opened_at)
         self._hosts.adopt(parameters.exclusions.births)
 
+    def begin_like_shards(self, absence: Absence) -> None:
+        """Go on as shards do once their decider has found this, and look for no other absence."""
+        self.flush()
+        self._is_told = True
+        if absence.absent_until is not None:
+            self._forget(tuple(name for name in _OUTLASTING if name != "repeats"))
+            self._state.history_events, self._state.cost, self._state.costed = 0, 0.0, 0
+            self.intake.state.rejected = dict(absence.rejected)
+            self.intake.shares.begin_after(absence.absent_until)
+            self.arrival.wait(absence.sightings)
+
     def snapshot(self, parameters: Parameters | None = None) -> Snapshot:
         """Of all that was added. A shard is given the `parameters` of the whole."""
         if parameters:
@@ -212,7 +224,8 @@ class Aggregator:
 
     def _times(self) -> ShardTimes:
         ballot, join = self._clock.ballot if self._clock else None, self.join
-        return ShardTimes(ballot, join.flows, join.entered()) if join else ShardTimes(ballot)
+        flows, entered = (join.flows, join.entered()) if join else ({}, {})
+        return ShardTimes(ballot, flows, entered, self.arrival.waits)
 
     def _canary_counts(self, arm: int) -> CanaryCounts:
         return CanaryCounts(
@@ -249,8 +262,8 @@ class Aggregator:
         return self._least
 
     def _fold(self, events: Events) -> None:
-        if self._state.shard:
-            events = self.arrival.without_absence(events, self.intake.shares)
+        if self._state.shard or self._is_told:
+            events = self.arrival.without_absence(events, self.intake.shares, of_all=self._is_told)
         elif self.arrival.is_idle:
             for part in self.arrival.between_reviews(events):
                 self._await_canary(part)
@@ -267,23 +280,27 @@ class Aggregator:
                 break
             at, searched = searched + at, searched + at + 1
             clocks = [stage.state.clock for stage in self._cohort.stages]
-            if counted < at and arrival.may_hold_absence(clocks, events.time[counted:at]):
+            is_told = self._state.shard or self._is_told
+            if counted < at and (
+                is_told or arrival.may_hold_absence(clocks, events.time[counted:at])
+            ):
                 self._count(events[counted:at])
                 counted = at
-            stages = (stage.snapshot() for stage in self._cohort.stages)
-            absent_until = arrival.sight(stages, float(events.time[at]))
-            if absent_until is not None and not self._state.shard:  # Its decider says when.
+            stages = [stage.snapshot() for stage in self._cohort.stages]
+            if is_told:
+                arrival.note_wait(stages, events[at:])
+            elif (absent_until := arrival.sight(stages, float(events.time[at]))) is not None:
                 self._forget()
                 (shares := self.intake.shares).begin_after(absent_until)
         if counted < len(events):
             self._count(events[counted:] if counted else events)
 
-    def _forget(self) -> None:
+    def _forget(self, but: tuple[str, ...] = _OUTLASTING) -> None:
         """What the control served alone has nothing to be compared with, so it is forgotten."""
         rejected, stages = self.intake.state.rejected, self._cohort.stages
         why = Rejection.OUTSIDE_ROLLOUT.label
         alone = sum(stage.events for stage in stages)
-        self._store.clear(but=_OUTLASTING)
+        self._store.clear(but)
         self._open()
         self.intake.state.rejected = rejected | {why: rejected.get(why, 0) + alone}
 

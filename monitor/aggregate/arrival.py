@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -14,6 +14,7 @@ from monitor.arrays import CONTROL, Floats
 from monitor.contract import Contract, Run
 from monitor.events.batch import Events, Rejection
 from monitor.snapshot.clock import Clock
+from monitor.snapshot.shard import Alone, Wait
 from monitor.snapshot.snapshot import Sightings, Snapshot
 from monitor.snapshot.stages import StageCounts
 
@@ -24,6 +25,8 @@ _UNDECLARED_SHARE = 0.01  # The least that a contract without shares is taken to
 # narrows the intervals of the rollout to come.
 _MOST_IDLE_USERS, _MOST_HISTORY_USERS = 100_000, 1_000_000
 _REVIEW_EVENTS = 1 << 15
+_LONG_WAIT = 100  # The canary's users that a wait must miss before it may have dropped any others.
+_FOLLOWING = 5  # So many events tell the log's time after a sighting.
 
 
 class LateCanary(Exception):
@@ -34,6 +37,7 @@ class _State(Struct):
     sightings: Sightings | None = None
     unreviewed: int = 0  # Events.
     assigned_at: float = -math.inf
+    waits: tuple[Wait, ...] = ()  # Of a shard.
 
 
 class Arrival:
@@ -46,10 +50,21 @@ class Arrival:
         interval = contract.prometheus.interval if contract.prometheus else 0.0
         self._absent_seconds = max(_ABSENT_SECONDS, 2.5 * interval)
         self._started_at = run.started_at or -math.inf
+        self._settle = float(contract.assignment.settle)
         self._is_hashed = contract.assignment.splitter(contract.name) is not None
+        started = run.started_at is not None and not run.began_by_itself
+        self._announced, self._earlier = started or bool(contract.rollout.schedule), 0
         if waits:
-            started = run.started_at is not None and not run.began_by_itself
-            self._state.sightings = Sightings(0, started or bool(contract.rollout.schedule))
+            self.wait()
+
+    def wait(self, earlier: int = 0) -> None:
+        """Begin to wait, after so many sightings."""
+        self._state.sightings, self._earlier = Sightings(earlier, self._announced), earlier
+        self._state.waits, self._state.assigned_at = (), -math.inf
+
+    @property
+    def waits(self) -> tuple[Wait, ...]:
+        return self._state.waits
 
     @property
     def sightings(self) -> Sightings | None:
@@ -134,49 +149,111 @@ class Arrival:
         self._state.sightings = Sightings(count + 1, announced)
         return absent_until
 
-    def last_absence(self, whole: Snapshot, earlier: int) -> tuple[float, int] | None:
+    def note_wait(self, stages: Collection[StageCounts], events: Events) -> None:
+        """As a shard: note that the first of these events is a sighting. Its decider judges.
+
+        If its clock is ahead, or it is late, the events that follow it tell when it came.
+        """
+        assert self.sightings
+        state, dated = self._state, float(events.time[0])
+        since = state.waits[-1].until if state.waits else -math.inf
+        end = max([since, *(stage.end for stage in stages)])
+        sound = (events.rejection == Rejection.NONE) & (events.time > end)
+        if dated >= end:
+            after = np.sort(events.time[sound & (events.served == CONTROL)][:_FOLLOWING])
+            time = float(after[len(after) // 2 :].min(initial=dated))
+        else:
+            time = min(events.time[sound][:_FOLLOWING].tolist(), default=end)
+        until = max(math.nextafter(time, -math.inf), end)
+        state.waits += (Wait(until, dated, _alone(stages, since)),)
+        state.sightings = Sightings(self.sightings.events + 1, self.sightings.announced)
+
+    def last_absence(
+        self, whole: Snapshot, shards: Sequence[Snapshot], earlier: int
+    ) -> tuple[float, int] | None:
         """As the decider of shards: until when the canary was absent, and its sightings by then.
 
         No shard can tell: the canary's first users reach only a few, and each has few control
-        users. `earlier` sightings came before the shards began. The users who came during an
-        absence are taken to be its part, by time, of the control's.
+        users. So this is `sight` over their waits together. `earlier` sightings came before them.
         """
         assert whole.log.sightings
-        stages, announced = whole.stages.values(), whole.log.sightings.announced
-        times = sorted(-time for stage in stages for time in stage.canary_clock.earliest)
+        announced = whole.log.sightings.announced
+        waits = [_waits(shard) for shard in shards]
+        known_until = min(own[-1].until for own in waits)
+        ended = sorted(wait[:2] for own in waits for wait in own if wait.until < math.inf)
         found, count, last = None, earlier, -math.inf
-        for time in times:
-            if Sightings(count, announced).are_enough:
+        for until, dated in ended:
+            if until > known_until or Sightings(count, announced).are_enough:
                 break
-            for stage in stages:
-                absence = min(time, stage.end) - max(last, stage.clock.start)
-                if absence >= self._absent_seconds:
-                    census, part = stage.census(CONTROL), absence / (stage.end - stage.clock.start)
-                    units = census.users or census.anonymous
-                    if units * part * self._nats_a_user(stage, announced) >= _ABSENT_NATS:
-                        count *= absence < _STRAY_SECONDS
-                        found = math.nextafter(time, -math.inf), count
-            count, last = count + 1, time
+            since = max(last, found[0] + self._settle) if found else last  # As after a new start.
+            during = [next(wait for wait in own if wait.until >= until) for own in waits]
+            for share, stage in whole.stages.items():
+                alone = [each for wait in during for each in wait.stages if each.share == share]
+                start = max(min((each.start for each in alone), default=until), stage.clock.start)
+                came = [_came(each, since, until) for each in alone]
+                absence = max((end for _, end in came), default=-math.inf) - max(last, start)
+                nats = sum(users for users, _ in came) * self._nats_a_user(stage, announced)
+                if absence >= self._absent_seconds and nats >= _ABSENT_NATS and dated > start:
+                    count *= absence < _STRAY_SECONDS
+                    found = until, count
+            count, last = count + 1, until
         is_idle = not (announced or Sightings(count, announced).are_enough)
         if is_idle and whole.distinct_users > _MOST_IDLE_USERS and math.isfinite(whole.end):
             return whole.end, 0
         return found
 
-    def without_absence(self, events: Events, shares: Shares) -> Events:
-        """As a shard that counts again: less what came before the canary did.
+    def without_absence(self, events: Events, shares: Shares, *, of_all: bool) -> Events:
+        """As a shard that counts again, or `of_all` shards: less what came before the canary did.
 
-        That ends at the place in the log that most clocks agree with.
+        That ends at the place in the log that most clocks agree with. What is dated before then is
+        left to the intake, which knows repeats.
         """
-        if shares.began_at is None or not self.sightings or self.sightings.events:
+        if shares.began_at is None or not self.sightings or self.sightings.events > self._earlier:
             return events
-        counts = events.rejection == Rejection.NONE
-        votes = np.where(events.time < shares.began_at, 1, -1) * counts
-        end = np.r_[0, votes[: self.next_sighting(events, shares)].cumsum()].argmax()
-        before = counts & (np.arange(len(events)) < end)
-        rejection = np.where(before, Rejection.OUTSIDE_ROLLOUT, events.rejection).astype(np.int8)
+        before, counts = np.zeros(len(events), np.bool_), events.rejection == Rejection.NONE
+        homes = events.partition * of_all
+        for home in np.unique(homes[counts]).tolist():
+            own = events[rows := np.flatnonzero(counts & (homes == home))]
+            votes = np.where(own.time < shares.began_at, 1, -1)[: self.next_sighting(own, shares)]
+            before[rows[: np.r_[0, votes.cumsum()].argmax()]] = True
+        ahead = before & ~(events.time < shares.began_at)
+        rejection = np.where(ahead, Rejection.OUTSIDE_ROLLOUT, events.rejection).astype(np.int8)
         uncounted = (events.share == 0) | (events.time < self._started_at) | (events.source > 0)
         return dataclasses.replace(events, rejection=rejection)[~(before & uncounted)]
 
     def _nats_a_user(self, stage: StageCounts, announced: bool) -> float:
         share = stage.share if self._declared or announced else _UNDECLARED_SHARE
         return -math.log1p(-min(share, 0.99))
+
+
+def _alone(stages: Iterable[StageCounts], since: float) -> tuple[Alone, ...]:
+    def of(stage: StageCounts) -> Alone:
+        seen = stage.control_seen[stage.control_seen > max(since, stage.unsettled_until)]
+        return Alone(stage.share, stage.clock.start, seen.tolist())
+
+    return tuple(map(of, stages))
+
+
+def _waits(shard: Snapshot) -> tuple[Wait, ...]:
+    """With the one that goes on, if it still waits."""
+    waits, seen = shard.times.waits, shard.log.sightings
+    if waits and seen and seen.are_enough:
+        return waits
+    since = waits[-1].until if waits else -math.inf
+    return (*waits, Wait(math.inf, math.inf, _alone(shard.stages.values(), since)))
+
+
+def _came(alone: Alone, since: float, until: float) -> tuple[float, float]:
+    """How many users came between these times, and when the last did.
+
+    Those whom a long wait has dropped are taken to have come at the pace of the rest.
+    """
+    seen = np.sort(alone.seen)
+    within = seen[(seen > since) & (seen <= until)]
+    users, end = float(len(within)), float(within.max(initial=-math.inf))
+    if len(seen) * alone.share >= _LONG_WAIT:
+        first, median = float(seen[0]), float(seen[len(seen) // 2])
+        if (dropped := min(until, first) - max(since, alone.start)) > 0:
+            users += dropped * len(seen) / 2 / max(median - first, 1e-3)
+            end = max(end, min(until, first))
+    return users, end

@@ -306,7 +306,9 @@ class Intake:
         if (past := kept & (shares == 0)).any():
             opened = np.minimum(np.minimum.accumulate(opening), self.state.opened_at)
             not_promoted = (events.served > CONTROL) & (events.share != 1)
-            rejection[past & ((events.time >= opened) | not_promoted)] = Rejection.OUTSIDE_ROLLOUT
+            outside = (events.time >= opened) | not_promoted
+            outside |= self.shares.of_absence(events.share, events.time)
+            rejection[past & outside] = Rejection.OUTSIDE_ROLLOUT
             self.state.rolled_back += Clock.of(events.time[past & agreed & (events.time >= opened)])
         self.open_at(float(opening.min(initial=np.inf)))
 

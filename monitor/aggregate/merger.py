@@ -17,6 +17,7 @@ from monitor.errors import Unkeyed
 from monitor.events.batch import Rejection
 from monitor.snapshot.adding import added
 from monitor.snapshot.metrics import FailureSample
+from monitor.snapshot.shard import Absence
 from monitor.snapshot.snapshot import (
     ByShare,
     LogCounts,
@@ -31,7 +32,7 @@ CHUNK = 1 << 10  # Bytes in a row of the stored snapshots.
 
 class _State(Struct):
     ends: list[int] = []
-    # If the canary came late: until when it was absent, and what the shards then forgot.
+    # As in an `Absence`.
     absent_until: float | None = None
     sightings: int = 0
     rejected: dict[str, int] = {}
@@ -48,7 +49,7 @@ class Merger:
         if self._state.ends:
             kept = self._kept["byte"].reshape(-1)
             stored = [kept[a:b].tobytes() for a, b in pairwise([0, *self._state.ends])]
-            self._merged, _ = self._add(stored)
+            self._merged, _ = self._add([*map(decode_snapshot, stored)])
 
     @property
     def parameters(self) -> Parameters:
@@ -60,6 +61,10 @@ class Merger:
             followed=shares.followed,
             absent_until=self._state.absent_until,
         )
+
+    @property
+    def absence(self) -> Absence:
+        return Absence(self._state.absent_until, self._state.sightings, self._state.rejected)
 
     @property
     def merged(self) -> Snapshot | None:
@@ -78,9 +83,9 @@ class Merger:
         return structs.replace(self._merged, metrics=metrics, canaries=tuple(canaries))
 
     def merge(self, summaries: Sequence[bytes]) -> bool:
-        whole, fits = self._add(summaries)
+        whole, fits = self._add(shards := [*map(decode_snapshot, summaries)])
         if whole and fits:
-            self._check_arrival(whole)
+            self._check_arrival(whole, shards)
             self._merged = whole
             joined = np.frombuffer(b"".join(summaries), np.uint8)
             self._state.ends = np.cumsum([len(summary) for summary in summaries]).tolist()
@@ -99,12 +104,12 @@ class Merger:
                 passed |= failures.count > most
         return passed
 
-    def _check_arrival(self, whole: Snapshot) -> None:
+    def _check_arrival(self, whole: Snapshot, shards: Sequence[Snapshot]) -> None:
         last, state = self._merged, self._state
         waiting = not last or (last.log.sightings and not last.log.sightings.are_enough)
         if not (waiting and whole.log.sightings):
             return
-        if absence := self._own.arrival.last_absence(whole, state.sightings):
+        if absence := self._own.arrival.last_absence(whole, shards, state.sightings):
             state.absent_until, state.sightings = absence
             if last:
                 alone = sum(
@@ -122,8 +127,8 @@ class Merger:
         seen = seen and Sightings(seen.events + self._state.sightings, seen.announced)
         return structs.replace(log, rejected=dict(sorted(rejected.items())), sightings=seen)
 
-    def _add(self, summaries: Sequence[bytes]) -> tuple[Snapshot | None, bool]:
-        shards, contract = [decode_snapshot(summary) for summary in summaries], self._own.contract
+    def _add(self, shards: Sequence[Snapshot]) -> tuple[Snapshot | None, bool]:
+        contract = self._own.contract
         users = np.concatenate([shard.least_users for shard in shards])
         if len(np.unique(users)) < len(users):
             raise Unkeyed("some users have events in several shards, and would count twice")

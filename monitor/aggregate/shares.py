@@ -103,6 +103,12 @@ class Shares:
         foreign: Mask = early & ((own > 0) & ~np.isin(own, told) if told else own == 1)
         return foreign
 
+    def of_absence(self, own: Floats, times: Floats) -> Mask:
+        """Events of the time in which the canary was missing, however late they come."""
+        start, end = self._run.started_at or -math.inf, self._state.began_at or -math.inf
+        found: Mask = (times >= start) & (times < end) & (own != 0)
+        return found
+
     def guess(self, users: Keys, served: Codes, batched: Mask | None = None) -> Floats:
         """The contract's share that recent users fit. Events before any canary's are history.
 

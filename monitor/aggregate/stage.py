@@ -19,6 +19,7 @@ from monitor.stats.counters import SESSION
 _UNTIMED, _UNSETTLED = 2e11, 1e12
 _FIRST_TIMES = 4  # These set the clock of a new stage, even if they are outvoted.
 _CANARY_USERS_MISSED = 200  # Far more than it takes to prove a silence.
+_LEAST_KEPT = 1000  # Users. Enough to prove an absence where the share is not declared.
 
 
 class Step(NamedTuple):
@@ -64,6 +65,8 @@ class Stage:
         self.cells = store.table(name, arm=np.int8, rank=np.float64, served=self._bits)
         # The users whom the control has served since a canary was last heard from, and when.
         self._recent = store.table(f"{name}/recent", row=np.intp, last=np.float64)
+        least = 0 if contract.rollout.shares else _LEAST_KEPT
+        self._most_recent = max(int(_CANARY_USERS_MISSED / share), least)
         self.state = store.state(name, _State)
         several = range(1, len(contract.events.canaries) + 1)
         self.own = {arm: store.state(f"{name}/canary{arm}", _Canary) for arm in several}
@@ -199,7 +202,7 @@ class Stage:
         rows, last = by_user.distinct, np.full(len(by_user.distinct), -np.inf)
         np.maximum.at(last, by_user.places, times)
         kept = (last > heard).nonzero()[0]
-        if (extra := len(kept) - int(_CANARY_USERS_MISSED / self.share)) > 0:
+        if (extra := len(kept) - self._most_recent) > 0:
             control = self.cells["arm"].take(rows.take(kept)) == CONTROL + 1
             kept = kept[np.where(control, last.take(kept), -np.inf).argpartition(extra)[extra:]]
         table.clear()

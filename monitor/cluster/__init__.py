@@ -15,9 +15,10 @@ Each summary has its shard's 1,024 least user hashes. A hash in two summaries sh
 is not keyed by user, and workers then send each event to its user's shard through the shuffle
 topic. An event keeps its own offset, so a shard drops what it has had and is sent what it lacks.
 
-Two things are only approximated. The decider estimates how many users a late canary missed, so a
-short absence may be judged differently from one process. It also outvotes the wrong clocks that a
-shard with few events let pass, but a few of their events may count as warm or as recent.
+Two things are only approximated. Where events are out of order just as a late canary comes, the
+decider may put its start a few events from where one process would, so the journal has what it
+found. It also outvotes the wrong clocks that a shard with few events let pass, but a few of their
+events may count as warm or as recent.
 
 A few things depend on all users and yet are needed to summarise any: the level of history, which
 events are eligible, whether values go missing, the bins near a quantile, when a late canary came,

@@ -312,6 +312,7 @@ class Rounds:
     def _look_at(self, done: Round) -> None:
         ingestor = self.run.ingestor
         ingestor.read = Position(ingestor.read.log, self._position)
+        self._audit.began(self.run.runner.engine.absence)
         self._audit.counted(*_spans(done.answers.values()))
         self.run.runner.look()
 

@@ -10,6 +10,7 @@ from monitor.arrays import Rows
 from monitor.contract import Contract
 from monitor.decide.report import Report, Verdict
 from monitor.events.batch import Events
+from monitor.snapshot.shard import Absence
 from monitor.sources.source import SOURCE_STRIDE
 
 Offsets = dict[str, int]  # By partition, as "3", or "orders/3" in a source of outcomes.
@@ -45,11 +46,17 @@ class Forewarned(Step, frozen=True, kw_only=True, tag="forewarned"):
     ahead: Offsets
 
 
+class Began(Step, frozen=True, kw_only=True, tag="began"):
+    """Shards began to count here. One process might put a late canary's start elsewhere."""
+
+    absence: Absence
+
+
 class Journal(msgspec.Struct, frozen=True, kw_only=True):
     firsts: Offsets = {}
     offsets: Offsets = {}
     away: tuple[str, ...] = ()  # The sources that could not be read.
-    steps: tuple[Looked | Told | Stopped | Forewarned, ...] = ()
+    steps: tuple[Looked | Told | Stopped | Forewarned | Began, ...] = ()
     first_method: int | None = None  # The method that began the run, if it was upgraded since.
 
 
@@ -101,6 +108,14 @@ class AuditLog:
         if not told or told[-1].share != share or at < told[-1].at:
             self._note(Told, share=share, at=at)
 
+    def began(self, absence: Absence) -> None:
+        """An idle run begins anew again and again, and of those in a row only the last matters."""
+        steps = self.journal.steps
+        if [step.absence for step in steps if isinstance(step, Began)][-1:] != [absence]:
+            if steps and isinstance(steps[-1], Began):
+                self.journal = replace(self.journal, steps=steps[:-1])
+            self._note(Began, absence=absence)
+
     def marked_away(self, sources: tuple[str, ...]) -> None:
         self.journal = replace(self.journal, away=sources)
 
@@ -112,7 +127,7 @@ class AuditLog:
         self.counted(firsts, {})
         self._note(Forewarned, ahead=ahead)
 
-    def _note(self, kind: type[Looked | Told | Stopped | Forewarned], **what: Any) -> None:
+    def _note(self, kind: type[Looked | Told | Stopped | Forewarned | Began], **what: Any) -> None:
         step = kind(offsets=self.journal.offsets, **what)
         self.journal = replace(self.journal, steps=(*self.journal.steps, step))
 

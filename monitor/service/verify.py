@@ -1,7 +1,8 @@
 """Whether a decision record follows from what it names.
 
 For a live run, the log is read up to the record's offsets. On the way the run's journal is applied
-at the same offsets: each share that was told, each look at which a verdict fell, and a manual stop.
+at the same offsets: each share that was told, each look at which a verdict fell, a manual stop, and
+when workers took a late canary to have come.
 """
 
 import math
@@ -22,6 +23,7 @@ from monitor.decide.report import Report
 from monitor.errors import InputError
 from monitor.events.batch import Events
 from monitor.rollout.audit import (
+    Began,
     Forewarned,
     Journal,
     Looked,
@@ -242,6 +244,8 @@ class _Script:
     def _act(self) -> None:
         while self.steps and self._has_come(self.steps[0]):
             match self.steps.popleft():
+                case Began(absence=absence):
+                    self._runner.engine.begin_like_shards(absence)
                 case Told(share=share, at=at):
                     self._runner.tell_share(share, at)
                 case Stopped(message=message, canary=canary):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from monitor import Contract
 from monitor.aggregate import arrival
 from monitor.aggregate.arrival import LateCanary
 from monitor.engine import Engine
@@ -107,6 +108,14 @@ def test_a_canary_that_starts_150_seconds_late_is_judged_as_in_one_process(cuts,
         assert (ours.events, ours.rejected) == (theirs.events, theirs.rejected)
     assert ours.verdict == verdict
     assert ours.rejected["outside_rollout"] >= 1500
+
+
+def test_a_late_canary_is_waited_for_where_no_share_is_declared():
+    both = Both(Contract.parse(f'name = "test"\n[metrics.value]\n{LENIENT}'), 4)
+    late = without(log(first=10**5, start=1501), "share")
+    ours, theirs = both.look(joined(control_alone(5000, 1500), late))
+    assert ours.rejected == theirs.rejected
+    assert ours.rejected["outside_rollout"] >= 5000
 
 
 @pytest.mark.parametrize(("skew", "arms"), [(180, "control"), (3600, "both"), (-3600, "both")])
