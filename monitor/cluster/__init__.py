@@ -1,7 +1,8 @@
 """Scale-out: workers count a topic's partitions, and one decider merges what they have counted.
 
 1. Every `--mark-every` the decider sends a mark: an offset in each partition, with each run's
-   contract and shares. Through a backlog the marks fall at growing steps.
+   contract and shares. Workers say when the run's next events happened, so that the marks fall
+   where one process would look.
 2. A shard is one run in one partition. Its worker counts it up to the mark, and answers with a
    summary, whose size does not grow with the users. With a window, a look takes two marks.
 3. When every shard has answered, the decider adds the summaries and looks.
