@@ -176,7 +176,8 @@ def test_avro_waits_for_its_registry_and_what_retention_took_is_a_gap(broker, tm
         crew.hire("--schema-registry", registry.url)
         crew.until(NAME, held_for("lag", "answered 503"))
         registry.answer = 200, json.dumps({"schema": json.dumps(schema)}).encode()
-        report = crew.until(NAME, held_for("gap", "lost offsets 0 to 99"))
+        report = crew.caught_up(NAME)
+        assert held_for("gap", "lost offsets 0 to 99")(report)
         assert sum(report["events"].values()) == 3900
 
         path = f"/v1/experiments/{NAME}/accept-gap"
