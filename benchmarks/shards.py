@@ -121,7 +121,7 @@ def loads(broker: Broker) -> dict[str, Load]:
             f"a join {how}": Load([contract(RATE, lines)], exposures, {"later": outcomes})
             for how, lines in JOINS.items()
         },
-        f"{MANY} split a keyed topic": Load(splitting(MANY), keyed, {}),
+        "10 split a keyed topic": Load(splitting(10), keyed, {}),
         "10 split it, repartitioned": Load(splitting(10), unkeyed, {}),
     }
 
