@@ -108,11 +108,11 @@ class Intake:
             named = self._repair(events, shares, rejection)
         guessed, doubted = self._guess_shares(events, named, own, shares, rejection)
         self._bound_shares(shares, rejection)
-        voted = events.time
+        voted, arrivals = events.time, None
         if clock:
             voted = clock.vote(np.where(rejection == Rejection.NONE, events.time, np.nan), named)
-            if (log_time := self._log_time.of(voted)) is not None:
-                settled = self._settled_by(log_time, own, events.time)
+            if arrivals := self._log_time.of(voted):
+                settled = self._settled_by(arrivals.neutral, own, events.time)
         self._keep_history_clean(events, shares, rejection, voted == events.time)
 
         at = _kept(rejection)
@@ -150,6 +150,7 @@ class Intake:
             rows,
             events.time[at],
             voted[at],
+            (arrivals.heard if arrivals else voted)[at],
             shares[at],
             arms,
             served,

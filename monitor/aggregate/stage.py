@@ -34,6 +34,8 @@ class Step(NamedTuple):
 class _State(Struct):
     clock: Clock = Clock()
     canary_clock: Clock = Clock()
+    canary_dated: float = -math.inf
+    canary_late: Clock = Clock()
     unsettled_until: float = -math.inf
     any_unsettled: bool = False
     batched: bool = False  # Whether any event came in an envelope.
@@ -113,7 +115,11 @@ class Stage:
         if unproven > 0:
             agreed[np.flatnonzero(np.abs(visits.time) > 0)[:unproven]] = True
         state.clock += Clock.of(visits.time.compress(agreed))
-        state.canary_clock += Clock.of(visits.voted.compress(visits.served > CONTROL))
+        by_canary = visits.served > CONTROL
+        state.canary_clock += Clock.of(visits.voted.compress(by_canary))
+        state.canary_dated = float(times.compress(by_canary).max(initial=state.canary_dated))
+        if (late := by_canary & (visits.heard > visits.time)).any():
+            state.canary_late += Clock.of(visits.heard.compress(late))
         for arm, own in self.own.items():
             own.clock += Clock.of(visits.voted.compress(visits.served == arm))
         self._note(users, arms_before)
@@ -173,6 +179,8 @@ class Stage:
             tuple(self._known[1:].tolist()),
             self.canaries,
             state.batched,
+            state.canary_dated,
+            state.canary_late,
         )
 
     def _note(self, rows: Rows, arms_before: Codes) -> None:

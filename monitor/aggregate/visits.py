@@ -23,6 +23,7 @@ class Visits:
     row: Rows
     time: Floats
     voted: Floats  # The same, or the majority's time where that disagrees.
+    heard: Floats  # That, or the time of the event before it in the log if that is later.
     share: Floats
     arm: Codes  # What the scheme assigns; failing a scheme, what was served.
     served: Codes
@@ -42,6 +43,7 @@ class Visits:
             self.row[picked],
             self.time[picked],
             self.voted[picked],
+            self.heard[picked],
             self.share[picked],
             self.arm[picked],
             self.served[picked],

@@ -3,10 +3,9 @@
 from monitor.contract.values import Duration
 from monitor.decide.context import Context
 from monitor.decide.report import Reason
-from monitor.decide.split import Alarm
+from monitor.decide.split import NEAR_SECONDS, Alarm
 
 _HOUR, _HOUR_SLACK = 3600.0, 300.0  # Seconds. A jump is measured between votes, and so roughly.
-_NEAR_SECONDS = 60.0
 
 
 def watched_seconds(context: Context, start: float, end: float) -> float:
@@ -26,7 +25,7 @@ def spent_seconds(context: Context) -> float:
 
 def _longest(jumps: tuple[tuple[float, float], ...], start: float, end: float) -> float:
     """A jump back adds time only if the start moved with it."""
-    spans = (sorted(jump) for jump in jumps if jump[1] > jump[0] or jump[1] < start + _NEAR_SECONDS)
+    spans = (sorted(jump) for jump in jumps if jump[1] > jump[0] or jump[1] < start + NEAR_SECONDS)
     return max([0.0, *(min(late, end) - max(early, start) for early, late in spans)])
 
 
@@ -36,6 +35,8 @@ def excuse_by_clocks(context: Context, alarms: list[Alarm]) -> list[Alarm]:
     A canary that is silent for longer than that explains is still stopped.
     """
     apart, stage = context.snapshot.log.arms_apart, context.live
+    if stage and stage.canary_lag > NEAR_SECONDS:  # This shows from the canary's first event.
+        apart = max(apart, stage.canary_lag)
     if not apart:
         return alarms
     silence = stage.end - max(stage.canary_last, stage.clock.start) if stage else 0.0

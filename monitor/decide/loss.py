@@ -9,7 +9,7 @@ from monitor.arrays import ARMS, CANARY, CONTROL, Floats, Rows
 from monitor.decide import evidence
 from monitor.decide.context import Context
 from monitor.decide.report import Reason
-from monitor.decide.split import Alarm, late_start
+from monitor.decide.split import Alarm, allowed_lag, late_start
 from monitor.decide.words import percent
 from monitor.snapshot.timeline import ALL, VOLUME, Channel
 from monitor.snapshot.windows import ANY_AGE, means
@@ -63,9 +63,15 @@ def _lost_events(context: Context, segments: Rows, alpha: float, gross: float) -
         lasting = np.maximum(starts, settled_at) <= starts[until] - health.silence_tolerance
     served = ~(starts < context.start + late_start(context))
     stopping = {health.event_volume, health.sample_ratio, health.silent_canary} == {"stop"}
-    for end, allowed, stops in ((until, lasting, stopping), (len(windows), True, False)):
+    whole = due = np.ones(len(windows))
+    if context.live and (lag := allowed_lag(context, context.live)):
+        due = 1 - lag / np.fmax(lag, windows.now - starts)
+    for end, allowed, part, stops in (
+        (until, lasting, whole, stopping),
+        (len(windows), True, due, False),
+    ):
         spans = volumes - volumes[:, :, end : end + 1].sum(axis=2, keepdims=True)
-        shortfall = (1 - lost - gross) * spans[:, CONTROL] - spans[:, CANARY]
+        shortfall = (1 - lost - gross) * part * spans[:, CONTROL] - spans[:, CANARY]
         at, window = _worst(
             shortfall * (allowed & served) / np.sqrt(np.maximum(spans[:, CONTROL], 1)), least=1.5
         )
@@ -75,7 +81,7 @@ def _lost_events(context: Context, segments: Rows, alpha: float, gross: float) -
             windows.before(windows.rows(segments[at], arm, window, ANY_AGE), end) for arm in ARMS
         ]
         control, canary = (windows.sample(each, Channel(VOLUME, VOLUME)) for each in rows)
-        odds = windows.scale(rows[CONTROL]) * (1 - lost)
+        odds = windows.scale(rows[CONTROL]) * (1 - lost) * part[window]
         dispersion = np.maximum(
             *(groups.count_dispersion(arm.weights) for arm in (control, canary))
         )

@@ -13,6 +13,7 @@ from monitor.stats.proportion import proven_outside
 
 SPLIT_SHARE = 0.02  # Of alpha.
 STARTUP_SILENCES = 3  # A canary may take so many times `silence_tolerance` to start.
+NEAR_SECONDS = 60.0  # Clocks that differ by no more than this agree.
 _ON_TIME_SECONDS = 1.0
 # Replica counts and cookies seldom hit a share exactly, so only a miss of this much of it stops.
 _GROSS_MISMATCH = 0.1
@@ -54,7 +55,8 @@ def _sample_ratio(
         )
 
     absent = min(context.start + late_start(context), stage.end) - stage.clock.start
-    served = 1 - absent / (stage.end - stage.clock.start) if absent > 0 else 1.0
+    absent = max(0.0, absent) + allowed_lag(context, stage)
+    served = 1 - absent / max(absent, stage.end - stage.clock.start) if absent > 0 else 1.0
 
     def misses(
         tolerance: float, least: float = share, most: float = share, lag: float = _BATCH_SECONDS
@@ -120,6 +122,15 @@ def late_start(context: Context) -> float:
     return late if _ON_TIME_SECONDS < late <= allowed else 0.0
 
 
+def allowed_lag(context: Context, stage: StageCounts) -> float:
+    """The canary's last seconds, whose events are yet to come since its log or clock is behind.
+
+    A long lag could hide a broken split, so nothing is allowed for it, and it holds with `clock`.
+    """
+    longest = min(NEAR_SECONDS, context.contract.health.silence_tolerance)
+    return stage.canary_lag if stage.canary_lag <= longest else 0.0
+
+
 def _lacking(share: float, arrived: float) -> float:
     """The share that an arm seems to have when only a part of its events has `arrived`."""
     return share * arrived / (share * arrived + 1 - share) if share > 0 else share
@@ -164,7 +175,8 @@ def _crossover(context: Context, stage: StageCounts, alpha: float) -> Alarm | No
 
 def _silence(context: Context, stage: StageCounts, alpha: float) -> Alarm | None:
     """Counted in distinct users, who are assigned independently; one bot's events are not."""
-    users, canary = stage.control_users_since_canary, stage.census(CANARY)
+    users = stage.control_users_since(stage.canary_last + allowed_lag(context, stage))
+    canary = stage.census(CANARY)
     seen = context.units(stage, CANARY) / max(sum(context.units(stage, arm) for arm in ARMS), 1)
     share = 0.9 * min(max(seen, stage.fraction / 2), stage.fraction)
     if not context.contract.rollout.declares_shares:  # An even split was only assumed.

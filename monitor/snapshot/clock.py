@@ -37,6 +37,9 @@ class Clock(Struct, frozen=True):
         latest = tuple(sorted(self.latest + other.latest)[-_KEPT:])
         return Clock(earliest, latest, -_extreme(earliest), _extreme(latest))
 
+    def last_until(self, end: float) -> float:
+        return max((time for time in self.latest if time <= end), default=-math.inf)
+
     @property
     def surely_past(self) -> float:
         """A time that is no later than `end`, whatever other events are added."""

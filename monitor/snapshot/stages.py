@@ -41,6 +41,8 @@ class StageCounts(Struct, frozen=True, eq=False):
     users: tuple[int, ...]  # By arm. Unlike `counts`, they are current between looks too.
     canaries: int = 1  # How many have the share, in the whole run.
     batched: bool = False  # Then either arm's latest events may be yet to come.
+    canary_dated: float = -math.inf  # The latest time that any canary's event gives itself.
+    canary_late: Clock = Clock()  # When canaries' events came that followed later ones in the log.
 
     def __add__(self, other: "StageCounts") -> "StageCounts":
         return StageCounts(
@@ -55,6 +57,8 @@ class StageCounts(Struct, frozen=True, eq=False):
             tuple(map(operator.add, self.users, other.users)),
             self.canaries,
             self.batched or other.batched,
+            max(self.canary_dated, other.canary_dated),
+            self.canary_late + other.canary_late,
         )
 
     @property
@@ -77,13 +81,15 @@ class StageCounts(Struct, frozen=True, eq=False):
     @property
     def canary_last(self) -> float:
         """When the canary was last heard from, or the end of settling if that is later."""
-        heard = (time for time in self.canary_clock.latest if time <= self.end)
-        return max(max(heard, default=-math.inf), self.unsettled_until)
+        return max(self.canary_clock.last_until(self.end), self.unsettled_until)
 
     @property
-    def control_users_since_canary(self) -> int:
-        seen = self.control_seen
-        return int(np.count_nonzero((seen > self.canary_last) & (seen <= self.end)))
+    def canary_lag(self) -> float:
+        """The seconds by which even the canary's latest event was behind the log when it came."""
+        return max(0.0, self.canary_late.last_until(self.end) - self.canary_dated)
+
+    def control_users_since(self, time: float) -> int:
+        return int(np.count_nonzero((self.control_seen > time) & (self.control_seen <= self.end)))
 
     @property
     def dominant_users(self) -> tuple[int, ...]:

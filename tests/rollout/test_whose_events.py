@@ -176,6 +176,62 @@ def test_a_whole_arms_clock_neither_stops_nor_hurries_a_good_canary(share, arm, 
     assert {verdict for verdict, _ in found} == {"continue"}
 
 
+def only(events, picked):
+    return {name: column[picked] for name, column in events.items()}
+
+
+def lagging(events, seconds):
+    """In the order of arrival, if the canary's log takes so much longer."""
+    arrival = events["ts"] + seconds * (events["arm"] == "canary")
+    order = np.argsort(arrival, kind="stable")[: np.count_nonzero(arrival <= events["ts"][-1])]
+    return only(events, order)
+
+
+def slow_clock(events, seconds):
+    return skewed(events, -seconds, ["canary"], part=1)
+
+
+@pytest.mark.parametrize("run", [None, Run("v2", START)])
+@pytest.mark.parametrize("behind", [lagging, slow_clock])
+@pytest.mark.parametrize(("share", "seconds"), [(0.5, 5), (0.5, 50), (0.1, 20)])
+def test_a_good_canary_that_is_steadily_behind_is_promoted(share, seconds, behind, run):
+    events = behind(traffic(0, 720, share, users=200_000), seconds)
+    *found, last = verdicts(ERRORS + f"rollout.shares = [{share}]", events, run)
+    assert last == ("promote", "proven")
+    assert "stop" not in dict(found)
+
+
+@pytest.mark.parametrize("behind", [lagging, slow_clock])
+def test_a_canary_that_is_behind_and_then_dies_is_held_at_once_and_stopped(behind):
+    def dead(seconds):
+        after = traffic(500, seconds)
+        return watch(HALF, behind(traffic(0, 500), 20), only(after, after["arm"] == "control"))
+
+    assert outcome(dead(6)) == ("continue", "silent_canary")
+    assert dead(130).verdict == "stop"
+
+
+def test_a_canary_that_is_behind_and_loses_half_of_its_events_is_stopped():
+    events = traffic(0, 700, users=2000)
+    kept = (events["arm"] == "control") | (events["ts"] < START + 300)
+    kept |= np.random.default_rng(1).random(len(kept)) < 0.4
+    found = list(verdicts(HALF, lagging(only(events, kept), 20)))
+    assert found[-1] == ("stop", "event_volume")
+    assert "promote" not in dict(found)
+
+
+@pytest.mark.parametrize("seconds", [100, 420])
+def test_a_late_canarys_first_events_may_be_dated_before_the_log_begins(seconds):
+    report = watch(HALF, traffic(0, 90, 0), slow_clock(traffic(90, 0.7), seconds))
+    assert report.verdict == "continue"
+    assert "clock" in [reason.code for reason in report.reasons]
+
+
+@pytest.mark.parametrize("behind", [lagging, slow_clock])
+def test_a_canary_that_is_over_a_minute_behind_is_held(behind):
+    assert outcome(watch(HALF, behind(traffic(0, 800), 100))) == ("continue", "clock")
+
+
 def test_a_canary_with_a_slow_clock_is_held_and_still_stopped_if_it_fails_or_dies():
     def slow(seconds, harm=0.01):
         return skewed(traffic(0, seconds, 0.25, harm=harm), -420, ["canary"], part=1)
