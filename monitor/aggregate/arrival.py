@@ -138,7 +138,8 @@ class Arrival:
         absent_until = None
         for stage in stages:
             absence = stage.end - max(stage.canary_clock.end, stage.clock.start)
-            nats = stage.control_users_since(stage.canary_last) * self._nats_a_user(stage, announced)
+            users = stage.control_users_since(stage.canary_last)
+            nats = users * self._nats_a_user(stage, announced)
             if (
                 absence >= self._absent_seconds
                 and nats >= _ABSENT_NATS
