@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -256,29 +255,23 @@ class _LogTimeState(Struct):
     is_disordered: bool = False
 
 
-class Arrivals(NamedTuple):
-    """When each event came, in two senses.
-
-    `neutral` is the median time of the block before, and so says nothing of the event's arm. Shares
-    settle by it. By its own clock an arm that is ahead would settle first, and for that while it
-    would have all the settled users, which proves the split broken.
-
-    `heard` is no earlier than the time of the event before. Silence is measured by it. By its own
-    clock a canary that is a second behind would always seem to have just fallen silent.
-    """
-
-    neutral: Floats
-    heard: Floats
-
-
 class LogTime:
-    """Times events by their neighbours in the log. Batch size changes nothing."""
+    """Gives each block of events the median time of the one before. Batch size changes nothing.
+
+    Shares settle by this time. By its own clock an arm that is ahead would settle first, and for
+    that while it would have all the settled users, which proves the split broken.
+    """
 
     def __init__(self, store: StateStore) -> None:
         self._state = store.state("log time", _LogTimeState)
 
-    def of(self, times: Floats) -> Arrivals | None:
-        """None while the log is in order."""
+    @property
+    def is_disordered(self) -> bool:
+        """Whether any event so far has followed a later one."""
+        return self._state.is_disordered
+
+    def of(self, times: Floats) -> Floats | None:
+        """For each event, a time that says nothing of its arm. None while the log is in order."""
         state, at = self._state, np.flatnonzero(np.abs(times) > 0)
         own, waiting, first = times.take(at), len(state.waiting), 0
         if not len(own):
@@ -286,14 +279,13 @@ class LogTime:
         line = np.concatenate([state.waiting, own])
         whole = len(line) // _BLOCK * _BLOCK
         medians = np.append(state.median, np.sort(line[:whole].reshape(-1, _BLOCK))[:, _BLOCK // 2])
-        falls = own < (before := np.append(state.last, own[:-1]))
+        falls = own < np.append(state.last, own[:-1])
         state.waiting, state.median = line[whole:].tolist(), float(medians[-1])
         state.last = float(own[-1])
         if not state.is_disordered:
             if not falls.any():
                 return None
             state.is_disordered, first = True, int(falls.argmax())
-        neutral, heard = times.copy(), times.copy()
-        neutral[at[first:]] = medians.repeat(_BLOCK)[waiting + first : len(line)]
-        heard[at] = np.maximum(own, before)
-        return Arrivals(neutral, heard)
+        log_times = times.copy()
+        log_times[at[first:]] = medians.repeat(_BLOCK)[waiting + first : len(line)]
+        return log_times

@@ -79,7 +79,7 @@ class Intake:
         )
         self._repeats = RecentIds(store, "repeats", contract.events.remember_ids)
         self.shares = Shares(store, contract, run)
-        self._log_time = LogTime(store)
+        self.log_time = LogTime(store)
         self.state = store.state("intake", _State)
         self.state.shares = self.state.shares or [0.0]
         self.state.pooled = self.state.pooled or [0] * len(self._arms)
@@ -108,11 +108,11 @@ class Intake:
             named = self._repair(events, shares, rejection)
         guessed, doubted = self._guess_shares(events, named, own, shares, rejection)
         self._bound_shares(shares, rejection)
-        voted, arrivals = events.time, None
+        voted = events.time
         if clock:
             voted = clock.vote(np.where(rejection == Rejection.NONE, events.time, np.nan), named)
-            if arrivals := self._log_time.of(voted):
-                settled = self._settled_by(arrivals.neutral, own, events.time)
+            if (log_time := self.log_time.of(voted)) is not None:
+                settled = self._settled_by(log_time, own, events.time)
         self._keep_history_clean(events, shares, rejection, voted == events.time)
 
         at = _kept(rejection)
@@ -150,7 +150,6 @@ class Intake:
             rows,
             events.time[at],
             voted[at],
-            (arrivals.heard if arrivals else voted)[at],
             shares[at],
             arms,
             served,
@@ -160,6 +159,7 @@ class Intake:
             {},
             None if events.count is None else events.count[at],
             events.batched[at] if events.batched is not None and events.batched.any() else None,
+            self.log_time.is_disordered,
         )
         by_canary = named.clip(min=CONTROL) * ((shares != 0) & _STILL_TELLING[rejection])
         by_canary[at] = served.clip(min=CONTROL)

@@ -11,7 +11,7 @@ from monitor.aggregate.storage.table import StateStore, Table
 from monitor.aggregate.visits import Visits
 from monitor.arrays import CONTROL, Codes, Floats, Mask, Rows
 from monitor.contract import Contract
-from monitor.snapshot.clock import Clock
+from monitor.snapshot.clock import Clock, Lag
 from monitor.snapshot.stages import Census, StageCounts
 from monitor.stats.counters import SESSION
 
@@ -34,8 +34,7 @@ class Step(NamedTuple):
 class _State(Struct):
     clock: Clock = Clock()
     canary_clock: Clock = Clock()
-    canary_dated: float = -math.inf
-    canary_late: Clock = Clock()
+    lags: tuple[Lag, ...] = ()  # By arm, once the log is out of order.
     unsettled_until: float = -math.inf
     any_unsettled: bool = False
     batched: bool = False  # Whether any event came in an envelope.
@@ -114,12 +113,11 @@ class Stage:
         agreed, unproven = visits.time == visits.voted, _FIRST_TIMES - len(state.clock.latest)
         if unproven > 0:
             agreed[np.flatnonzero(np.abs(visits.time) > 0)[:unproven]] = True
+        ended = state.clock.end
         state.clock += Clock.of(visits.time.compress(agreed))
-        by_canary = visits.served > CONTROL
-        state.canary_clock += Clock.of(visits.voted.compress(by_canary))
-        state.canary_dated = float(times.compress(by_canary).max(initial=state.canary_dated))
-        if (late := by_canary & (visits.heard > visits.time)).any():
-            state.canary_late += Clock.of(visits.heard.compress(late))
+        if visits.disordered:
+            self._note_lags(visits, agreed, ended)
+        state.canary_clock += Clock.of(visits.voted.compress(visits.served > CONTROL))
         for arm, own in self.own.items():
             own.clock += Clock.of(visits.voted.compress(visits.served == arm))
         self._note(users, arms_before)
@@ -179,8 +177,7 @@ class Stage:
             tuple(self._known[1:].tolist()),
             self.canaries,
             state.batched,
-            state.canary_dated,
-            state.canary_late,
+            self._lags,
         )
 
     def _note(self, rows: Rows, arms_before: Codes) -> None:
@@ -198,9 +195,32 @@ class Stage:
                 busiest.append(most[self._users["key"].take(most).argmax()])
         self._busiest = np.array(busiest, np.intp)
 
+    @property
+    def _canary_clocks(self) -> list[Clock]:
+        return [own.clock for own in self.own.values()] or [self.state.canary_clock]
+
+    @property
+    def _lags(self) -> tuple[Lag, ...]:
+        """While the log is in order, each event comes at its own time."""
+        return self.state.lags or tuple(
+            Lag(tuple(zip(clock.latest, clock.latest, strict=True)))
+            for clock in (Clock(), *self._canary_clocks)
+        )
+
+    def _note_lags(self, visits: Visits, agreed: Mask, ended: float) -> None:
+        """`ended` is the stage's end before these visits."""
+        state, times = self.state, visits.happened
+        log_times = np.maximum.accumulate(np.where(agreed & (times <= self.end), times, ended))
+        log_times, timed = np.maximum(log_times, ended), np.abs(times) > 0
+        arms = (np.flatnonzero(timed & (visits.served == arm)) for arm in self.arms)
+        state.lags = tuple(
+            lag + Lag.of(times.take(at), log_times.take(at))
+            for lag, at in zip(self._lags, arms, strict=True)
+        )
+
     def _note_recent(self, visits: Visits, times: Floats) -> None:
-        clocks = [own.clock for own in self.own.values()] or [self.state.canary_clock]
-        heard, table = max(min(clock.surely_past for clock in clocks), -_UNTIMED), self._recent
+        heard = max(min(clock.surely_past for clock in self._canary_clocks), -_UNTIMED)
+        table = self._recent
         at = (times > heard).nonzero()[0]
         if self._sticky:  # Only what was assigned independently can show that the canary is silent.
             at = at[~visits.anonymous.take(at)]

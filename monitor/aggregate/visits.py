@@ -23,7 +23,6 @@ class Visits:
     row: Rows
     time: Floats
     voted: Floats  # The same, or the majority's time where that disagrees.
-    heard: Floats  # That, or the time of the event before it in the log if that is later.
     share: Floats
     arm: Codes  # What the scheme assigns; failing a scheme, what was served.
     served: Codes
@@ -33,6 +32,7 @@ class Visits:
     readings: dict[str, Readings]
     count: Floats | None = None  # As in `Events`.
     batched: Mask | None = None  # Likewise.
+    disordered: bool = False  # Whether they are in the log's own order, and that is not by time.
 
     def __len__(self) -> int:
         return len(self.row)
@@ -43,7 +43,6 @@ class Visits:
             self.row[picked],
             self.time[picked],
             self.voted[picked],
-            self.heard[picked],
             self.share[picked],
             self.arm[picked],
             self.served[picked],
@@ -53,6 +52,7 @@ class Visits:
             {name: tuple(part[picked] for part in parts) for name, parts in self.readings.items()},
             None if self.count is None else self.count[picked],
             None if self.batched is None else self.batched[picked],
+            self.disordered,
         )
 
     @cached_property

@@ -1,9 +1,10 @@
 """Keeps wrong clocks from stopping a run or hurrying it."""
 
+from monitor.arrays import CANARY
 from monitor.contract.values import Duration
 from monitor.decide.context import Context
 from monitor.decide.report import Reason
-from monitor.decide.split import NEAR_SECONDS, Alarm
+from monitor.decide.split import NEAR_SECONDS, Alarm, silent_seconds
 
 _HOUR, _HOUR_SLACK = 3600.0, 300.0  # Seconds. A jump is measured between votes, and so roughly.
 
@@ -35,11 +36,11 @@ def excuse_by_clocks(context: Context, alarms: list[Alarm]) -> list[Alarm]:
     A canary that is silent for longer than that explains is still stopped.
     """
     apart, stage = context.snapshot.log.arms_apart, context.live
-    if stage and stage.canary_lag > NEAR_SECONDS:  # This shows from the canary's first event.
-        apart = max(apart, stage.canary_lag)
+    if stage and stage.lag(CANARY) > NEAR_SECONDS:  # This shows from the canary's first event.
+        apart = max(apart, stage.lag(CANARY))
     if not apart:
         return alarms
-    silence = stage.end - max(stage.canary_last, stage.clock.start) if stage else 0.0
+    silence = silent_seconds(context, stage) if stage else 0.0
     standing = ["missing_values"]
     if silence >= apart + context.contract.health.silence_tolerance:
         standing.append("silent_canary")

@@ -9,7 +9,7 @@ from monitor.arrays import ARMS, CANARY, CONTROL, Floats, Rows
 from monitor.decide import evidence
 from monitor.decide.context import Context
 from monitor.decide.report import Reason
-from monitor.decide.split import Alarm, allowed_lag, late_start
+from monitor.decide.split import Alarm, lag_between_arms, late_start
 from monitor.decide.words import percent
 from monitor.snapshot.timeline import ALL, VOLUME, Channel
 from monitor.snapshot.windows import ANY_AGE, means
@@ -53,23 +53,20 @@ def _lost_events(context: Context, segments: Rows, alpha: float, gross: float) -
         return
     starts, until = np.maximum(windows.starts, context.start), len(windows)
     lasting = np.ones(until, np.bool_)
+    # Events count here only once the share has settled.
+    stages = (stage for stage in context.snapshot.stages.values() if stage.compared)
+    since = np.maximum(starts, min(max(each.unsettled_until, each.clock.start) for each in stages))
     if context.time is not None and health.silence_tolerance:
         until = max(
             int(starts.searchsorted(windows.now - health.silence_tolerance, "right")) - 1, 0
         )
-        # Events count here only once the share has settled.
-        stages = context.snapshot.stages.values()
-        settled_at = min(stage.unsettled_until for stage in stages if stage.compared)
-        lasting = np.maximum(starts, settled_at) <= starts[until] - health.silence_tolerance
+        lasting = since <= starts[until] - health.silence_tolerance
     served = ~(starts < context.start + late_start(context))
     stopping = {health.event_volume, health.sample_ratio, health.silent_canary} == {"stop"}
-    whole = due = np.ones(len(windows))
-    if context.live and (lag := allowed_lag(context, context.live)):
-        due = 1 - lag / np.fmax(lag, windows.now - starts)
-    for end, allowed, part, stops in (
-        (until, lasting, whole, stopping),
-        (len(windows), True, due, False),
-    ):
+    lag, part = lag_between_arms(context), np.ones(len(windows))
+    for end, allowed, stops in ((until, lasting, stopping), (len(windows), True, False)):
+        if lag:
+            part = 1 - lag / np.fmax(lag, np.append(starts, windows.now)[end] - since)
         spans = volumes - volumes[:, :, end : end + 1].sum(axis=2, keepdims=True)
         shortfall = (1 - lost - gross) * part * spans[:, CONTROL] - spans[:, CANARY]
         at, window = _worst(

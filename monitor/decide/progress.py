@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from monitor.arrays import CANARY
+from monitor.arrays import ARMS, CANARY
 from monitor.contract.values import Duration
 from monitor.decide.clocks import spent_seconds, watched_seconds
 from monitor.decide.context import Context
 from monitor.decide.quality import fields_seen
 from monitor.decide.report import Reason
-from monitor.decide.split import STARTUP_SILENCES
+from monitor.decide.split import STARTUP_SILENCES, allowed_lag
 from monitor.decide.words import number, percent
 from monitor.snapshot.stages import StageCounts
 
@@ -54,7 +54,9 @@ def check_progress(context: Context) -> Iterator[Reason]:
 def _check_duration(context: Context, stage: StageCounts) -> Iterator[Reason]:
     """Only a rollout without any times is excused."""
     least = context.contract.rollout.min_duration
+    lag = max(allowed_lag(context, stage, arm) for arm in ARMS)
     if math.isfinite(lasted := watched_seconds(context, stage.clock.start, stage.end)):
+        lasted = max(0.0, lasted - lag)
         if lasted < least:
             message = f"This stage has lasted {Duration(lasted)}, and must last at least {least}."
             yield Reason(code="min_duration", message=message)

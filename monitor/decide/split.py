@@ -18,6 +18,9 @@ _ON_TIME_SECONDS = 1.0
 # Replica counts and cookies seldom hit a share exactly, so only a miss of this much of it stops.
 _GROSS_MISMATCH = 0.1
 _BATCH_SECONDS = 15  # SDKs send every 5 seconds, and a collector may batch for 10 more.
+# A live canary logs an event for each nat of silence. Events with old dates show that it is alive,
+# with its clock set back, only if they come at least once in so many.
+_STALE_NATS = 3.0
 
 Alarm = tuple[Reason, bool]  # And whether it stops.
 
@@ -55,22 +58,19 @@ def _sample_ratio(
         )
 
     absent = min(context.start + late_start(context), stage.end) - stage.clock.start
-    absent = max(0.0, absent) + allowed_lag(context, stage)
-    served = 1 - absent / max(absent, stage.end - stage.clock.start) if absent > 0 else 1.0
+    absent = max(0.0, absent)
+    usual = max(lag_between_arms(context), _BATCH_SECONDS * stage.batched)
 
     def misses(
-        tolerance: float, least: float = share, most: float = share, lag: float = _BATCH_SECONDS
+        tolerance: float, least: float = share, most: float = share, lag: float = usual
     ) -> bool:
+        """Either arm may lack its last `lag` seconds."""
         least, most = (
             each + side * tolerance * min(each, 1 - each) for side, each in ((-1, least), (1, most))
         )
-        least = _lacking(least, served)
-        if stage.batched:  # Either arm may still lack its last `lag` seconds.
-            seconds = stage.end - max(stage.clock.start, stage.unsettled_until)
-            if math.isfinite(seconds) and seconds <= lag:
-                return False
-            arrived = 1 - lag / seconds
-            least, most = _lacking(least, arrived), 1 - _lacking(1 - most, arrived)
+        arrived = _left(stage.end - max(stage.clock.start, stage.unsettled_until), lag)
+        least = _lacking(least, _left(stage.end - stage.clock.start, absent))
+        least, most = _lacking(least, arrived), 1 - _lacking(1 - most, arrived)
         return proven_outside(counts[CANARY], sum(counts), least, most, alpha)
 
     if not misses(tolerance := contract.health.share_tolerance):
@@ -103,7 +103,9 @@ def _sample_ratio(
         f" ({percent(counts[CANARY] / sum(counts))}) at a share of {planned}. Chance"
         f" cannot explain that. {hint}. If the split is only rough, set health.share_tolerance.",
     )
-    lag = max(contract.health.silence_tolerance, _BATCH_SECONDS)
+    # Only a log that has both arms, and is in order, shows that no writer is behind.
+    in_step = all(counts) and not (stage.batched or context.snapshot.log.disordered)
+    lag = 0.0 if in_step else max(contract.health.silence_tolerance, usual)
     gross = misses(max(tolerance, _GROSS_MISMATCH), share, widest, lag)
     mislabelled = other_arms and not counts[CONTROL]  # That is no fault of the canary's.
     return reason, gross and declared and not (stage.inferred or mislabelled)
@@ -122,13 +124,26 @@ def late_start(context: Context) -> float:
     return late if _ON_TIME_SECONDS < late <= allowed else 0.0
 
 
-def allowed_lag(context: Context, stage: StageCounts) -> float:
-    """The canary's last seconds, whose events are yet to come since its log or clock is behind.
+def allowed_lag(context: Context, stage: StageCounts, arm: int) -> float:
+    """An arm's last seconds, whose events are yet to come since its log or clock is behind.
 
     A long lag could hide a broken split, so nothing is allowed for it, and it holds with `clock`.
     """
     longest = min(NEAR_SECONDS, context.contract.health.silence_tolerance)
-    return stage.canary_lag if stage.canary_lag <= longest else 0.0
+    return lag if (lag := stage.lag(arm)) <= longest else 0.0
+
+
+def lag_between_arms(context: Context) -> float:
+    """Either arm may lack so many seconds, since shares settle by when events arrive."""
+    return max(
+        abs(allowed_lag(context, stage, CANARY) - allowed_lag(context, stage, CONTROL))
+        for stage in context.snapshot.stages.values()
+    )
+
+
+def _left(seconds: float, lacking: float) -> float:
+    """The part of so many seconds that is not `lacking`. Without times, it is all."""
+    return 1 - lacking / max(lacking, seconds) if lacking and math.isfinite(seconds) else 1.0
 
 
 def _lacking(share: float, arrived: float) -> float:
@@ -173,9 +188,19 @@ def _crossover(context: Context, stage: StageCounts, alpha: float) -> Alarm | No
     ), True
 
 
+def silent_seconds(context: Context, stage: StageCounts) -> float:
+    """A rollout may come back to a share, so what the canary logged at the others counts too."""
+    heard = (each.canary_last for each in context.snapshot.stages.values())
+    return max(0.0, stage.end - max(stage.clock.start, *heard))
+
+
 def _silence(context: Context, stage: StageCounts, alpha: float) -> Alarm | None:
     """Counted in distinct users, who are assigned independently; one bot's events are not."""
-    users = stage.control_users_since(stage.canary_last + allowed_lag(context, stage))
+    last, clock = stage.canary_last, stage.canary_clock
+    users = stage.control_users_since(
+        max(last + allowed_lag(context, stage, CANARY), clock.surely_past)
+    )
+    stale = sum(last < time <= stage.end for time in clock.latest)
     canary = stage.census(CANARY)
     seen = context.units(stage, CANARY) / max(sum(context.units(stage, arm) for arm in ARMS), 1)
     share = 0.9 * min(max(seen, stage.fraction / 2), stage.fraction)
@@ -183,9 +208,9 @@ def _silence(context: Context, stage: StageCounts, alpha: float) -> Alarm | None
         share = min(share, seen / 2)
     # A silence may begin at each canary event, and they share alpha in a summable series.
     chances = 5 * (1 + canary.events) ** 1.25
-    if users * -math.log1p(-share) < math.log(chances / alpha):
+    if users * -math.log1p(-share) < math.log(chances / alpha) + _STALE_NATS * stale:
         return None
-    silence = stage.end - max(stage.canary_last, stage.clock.start)
+    silence = silent_seconds(context, stage)
     return Reason(
         code="silent_canary",
         message=f"The canary has logged nothing for {Duration(min(silence, context.elapsed))},"

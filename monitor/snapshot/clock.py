@@ -37,13 +37,37 @@ class Clock(Struct, frozen=True):
         latest = tuple(sorted(self.latest + other.latest)[-_KEPT:])
         return Clock(earliest, latest, -_extreme(earliest), _extreme(latest))
 
-    def last_until(self, end: float) -> float:
-        return max((time for time in self.latest if time <= end), default=-math.inf)
-
     @property
     def surely_past(self) -> float:
         """A time that is no later than `end`, whatever other events are added."""
         return self.latest[0] if len(self.latest) == _KEPT else -math.inf
+
+
+class Lag(Struct, frozen=True):
+    """How far an arm is behind the log, since its clocks are slow or its events come late.
+
+    Only its latest events tell. Old ones that straggle in must not make a dead arm seem alive.
+    """
+
+    latest: tuple[tuple[float, float], ...] = ()  # Each one's time, and the log's when it came.
+
+    @staticmethod
+    def of(times: Floats, log_times: Floats) -> "Lag":
+        at = times.argsort(kind="stable")[-_KEPT:]
+        return Lag(tuple(zip(times.take(at).tolist(), log_times.take(at).tolist(), strict=True)))
+
+    def __add__(self, other: "Lag") -> "Lag":
+        return Lag(tuple(sorted(self.latest + other.latest)[-_KEPT:]))
+
+    @property
+    def seconds(self) -> float:
+        lags = sorted(came - time for time, came in self.latest)
+        return max(0.0, lags[(len(lags) - 1) // 2]) if lags else 0.0
+
+    @property
+    def heard(self) -> float:
+        """The log's time when the arm last had news. It is infinite if that is not known."""
+        return self.latest[-1][0] + self.seconds if self.latest else math.inf
 
 
 def _extreme(greatest: tuple[float, ...]) -> float:

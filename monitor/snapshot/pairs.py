@@ -61,6 +61,7 @@ def _stage(stage: StageCounts, arms: list[int]) -> StageCounts:
         counts=stage.counts[arms],
         busiest=tuple(stage.busiest[arm] for arm in arms),
         users=tuple(stage.users[arm] for arm in arms),
+        lags=stage.lags and tuple(stage.lags[arm] for arm in arms),
     )
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from monitor.arrays import CONTROL, Floats
-from monitor.snapshot.clock import Clock
+from monitor.arrays import ARMS, CANARY, CONTROL, Floats
+from monitor.snapshot.clock import Clock, Lag
 
 _DOMINANT_EVENTS, _CROWD = 50, 30  # Events of one user; and users of an arm.
 
@@ -41,8 +41,7 @@ class StageCounts(Struct, frozen=True, eq=False):
     users: tuple[int, ...]  # By arm. Unlike `counts`, they are current between looks too.
     canaries: int = 1  # How many have the share, in the whole run.
     batched: bool = False  # Then either arm's latest events may be yet to come.
-    canary_dated: float = -math.inf  # The latest time that any canary's event gives itself.
-    canary_late: Clock = Clock()  # When canaries' events came that followed later ones in the log.
+    lags: tuple[Lag, ...] = ()  # By arm.
 
     def __add__(self, other: "StageCounts") -> "StageCounts":
         return StageCounts(
@@ -57,8 +56,7 @@ class StageCounts(Struct, frozen=True, eq=False):
             tuple(map(operator.add, self.users, other.users)),
             self.canaries,
             self.batched or other.batched,
-            max(self.canary_dated, other.canary_dated),
-            self.canary_late + other.canary_late,
+            tuple(map(operator.add, self.lags, other.lags)),
         )
 
     @property
@@ -81,12 +79,12 @@ class StageCounts(Struct, frozen=True, eq=False):
     @property
     def canary_last(self) -> float:
         """When the canary was last heard from, or the end of settling if that is later."""
-        return max(self.canary_clock.last_until(self.end), self.unsettled_until)
+        heard = (time for time in self.canary_clock.latest if time <= self.end)
+        news = self.lags[CANARY].heard if len(self.lags) == len(ARMS) else math.inf
+        return max(min(max(heard, default=-math.inf), news), self.unsettled_until)
 
-    @property
-    def canary_lag(self) -> float:
-        """The seconds by which even the canary's latest event was behind the log when it came."""
-        return max(0.0, self.canary_late.last_until(self.end) - self.canary_dated)
+    def lag(self, arm: int) -> float:
+        return self.lags[arm].seconds if self.lags else 0.0
 
     def control_users_since(self, time: float) -> int:
         return int(np.count_nonzero((self.control_seen > time) & (self.control_seen <= self.end)))

@@ -153,7 +153,7 @@ def test_a_start_settles_for_both_arms_together_whatever_their_clocks(seconds, a
 
 
 def test_a_broken_split_is_still_found_when_clocks_differ():
-    events = skewed(traffic(0, 200, 0.25), 5, ["canary"], part=1)
+    events = skewed(traffic(0, 400, 0.15), 5, ["canary"], part=1)
     assert outcome(watch(HALF, events, run=Run("v2", START))) == ("stop", "sample_ratio")
 
 
@@ -180,11 +180,29 @@ def only(events, picked):
     return {name: column[picked] for name, column in events.items()}
 
 
-def lagging(events, seconds):
-    """In the order of arrival, if the canary's log takes so much longer."""
-    arrival = events["ts"] + seconds * (events["arm"] == "canary")
+def arriving(events, arrival):
     order = np.argsort(arrival, kind="stable")[: np.count_nonzero(arrival <= events["ts"][-1])]
     return only(events, order)
+
+
+def lagging(events, seconds, arm="canary"):
+    """In the order of arrival, if that arm's log takes so much longer."""
+    return arriving(events, events["ts"] + seconds * (events["arm"] == arm))
+
+
+def late_control(events, seconds):
+    return lagging(events, seconds, "control")
+
+
+def in_chunks(events, seconds):
+    """Each arm has three pods, and each pod sends what it has once in so many seconds."""
+    pod = events["user_id"] % 3 * 2 + (events["arm"] == "canary")
+    phase = START + seconds * (pod + 1) / 7
+    return arriving(events, np.ceil((events["ts"] - phase) / seconds) * seconds + phase)
+
+
+def joined(*parts):
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def slow_clock(events, seconds):
@@ -199,6 +217,72 @@ def test_a_good_canary_that_is_steadily_behind_is_promoted(share, seconds, behin
     *found, last = verdicts(ERRORS + f"rollout.shares = [{share}]", events, run)
     assert last == ("promote", "proven")
     assert "stop" not in dict(found)
+
+
+@pytest.mark.parametrize("run", [None, Run("v2", START)])
+@pytest.mark.parametrize("behind", [lagging, late_control, in_chunks])
+@pytest.mark.parametrize("seconds", [8, 45])
+def test_a_log_that_comes_unevenly_is_no_broken_split_when_the_share_rises(seconds, behind, run):
+    parts = (
+        traffic(begin, length, share, named=share, users=200_000)
+        for begin, length, share in [(0, 200, 0.2), (200, 750, 0.5)]
+    )
+    text = ERRORS + "rollout.shares = [0.2, 0.5]"
+    *found, last = verdicts(text, behind(joined(*parts), seconds), run, 300)
+    assert last == ("promote", "proven")
+    assert "stop" not in dict(found)
+
+
+@pytest.mark.parametrize("behind", [lagging, slow_clock, in_chunks])
+def test_one_of_several_canaries_may_be_behind(behind):
+    events = traffic(0, 700, 0.3, users=200_000)
+    events["arm"] = np.where(events["user_id"] % 1000 >= 700, "other", events["arm"])
+    text = ERRORS + 'rollout.shares = [0.3]\nevents.canaries = ["canary", "other"]'
+    engine = Engine(Contract.parse(text), merged=True)
+    events = engine.read(behind(events, 20))
+    for at in range(0, len(events), 450):
+        engine.add(events[at : at + 450])
+        report = engine.look()
+    assert [each.verdict for each in report.canaries.values()] == ["promote", "promote"]
+
+
+def test_a_canary_that_is_behind_is_not_silent_when_the_share_comes_back():
+    parts = [traffic(200 * at, 200, share, named=share) for at, share in enumerate([0.2, 0.5, 0.2])]
+    found = verdicts(ERRORS + "rollout.shares = [0.2, 0.5]", lagging(joined(*parts), 40), size=400)
+    assert "stop" not in dict(found)
+
+
+@pytest.mark.parametrize(("share", "seconds"), [(0.2, 400), (1.0, 200)])
+def test_a_broken_split_holds_at_once_and_stops_when_no_delay_can_explain_it(share, seconds):
+    events = traffic(0, seconds, share, users=200_000)
+    found = list(verdicts(HALF, arriving(events, events["ts"] + events["user_id"] % 2)))
+    assert found[0] == ("continue", "sample_ratio")
+    assert found[-1] == ("stop", "sample_ratio")
+
+
+@pytest.mark.parametrize("behind", [lagging, slow_clock])
+def test_a_canary_that_is_behind_is_watched_for_the_whole_duration(behind):
+    report = watch(HALF, behind(traffic(0, 590), 40), run=Run("v2", START - 60))
+    assert outcome(report) == ("continue", "min_duration")
+
+
+@pytest.mark.parametrize(
+    ("delay", "end"), [(55, ("stop", "silent_canary")), (600, ("continue", "clock"))]
+)
+def test_old_events_that_straggle_in_do_not_get_a_dead_canary_promoted(delay, end):
+    events = traffic(0, 750)
+    events = only(events, (events["arm"] == "control") | (events["ts"] < START + 580))
+    draws = np.random.default_rng(2).random((2, len(events["ts"])))
+    late = (events["arm"] == "canary") & (draws[0] < 0.08)
+    found = list(verdicts(HALF, arriving(events, events["ts"] + delay * draws[1] * late), size=200))
+    assert "promote" not in dict(found)
+    assert found[-1] == end
+
+
+@pytest.mark.parametrize("run", [None, Run("v2", START)])
+def test_a_canary_whose_clock_is_set_back_is_not_taken_for_dead(run):
+    events = joined(traffic(0, 200, 0.25), slow_clock(traffic(200, 350, 0.25), 600))
+    assert "stop" not in dict(verdicts(ERRORS + "rollout.shares = [0.25]", events, run, 300))
 
 
 @pytest.mark.parametrize("behind", [lagging, slow_clock])

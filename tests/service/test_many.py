@@ -213,7 +213,7 @@ def burst(count, **fields):
     ("more", "harm"),
     [
         ("", of(0, 200, 0.9, first=5000)),
-        ("limit = 0.06", burst(400)),  # Which keeps it from being promoted.
+        ("limit = 0.06", burst(1000)),  # Which keeps it from being promoted.
         ("max_events = 0", burst(1, error=True)),
         (
             "missing = 1",

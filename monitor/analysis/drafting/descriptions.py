@@ -114,7 +114,7 @@ KEYS = {
         "share_tolerance": "How far the split may miss the share, relative to the share.",
         "crossover_tolerance": "The accepted fraction of users served the wrong arm.\nIt is"
         " relative to the smaller arm.",
-        "silence_tolerance": "How long the canary's log may lag before the run stops.",
+        "silence_tolerance": "How long an arm's log may lag before the run stops.",
         "unreadable_tolerance": "The accepted fraction of unreadable events or values.",
         "volume_tolerance": "The accepted relative difference in events per user.",
         "arm_optional": "An event that names no arm is not unreadable.\nUse it where only"
