@@ -215,7 +215,6 @@ class Aggregator:
                 arms_apart=self._clock.arms.apart if self._clock else 0.0,
                 jumps=tuple(self._clock.state.jumps) if self._clock else (),
                 assigned_at=self.arrival.assigned_at,
-                disordered=self.intake.log_time.is_disordered,
             ),
             self.join.horizon.sources() if self.join else {},
             self.join.waited() if self.join else {},

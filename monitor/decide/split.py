@@ -103,9 +103,8 @@ def _sample_ratio(
         f" ({percent(counts[CANARY] / sum(counts))}) at a share of {planned}. Chance"
         f" cannot explain that. {hint}. If the split is only rough, set health.share_tolerance.",
     )
-    # Only a log that has both arms, and is in order, shows that no writer is behind.
-    in_step = all(counts) and not (stage.batched or context.snapshot.log.disordered)
-    lag = 0.0 if in_step else max(contract.health.silence_tolerance, usual)
+    # A writer that is behind leaves no sign until its first event comes, so a stop allows for one.
+    lag = max(contract.health.silence_tolerance, usual)
     gross = misses(max(tolerance, _GROSS_MISMATCH), share, widest, lag)
     mislabelled = other_arms and not counts[CONTROL]  # That is no fault of the canary's.
     return reason, gross and declared and not (stage.inferred or mislabelled)
@@ -211,9 +210,11 @@ def _silence(context: Context, stage: StageCounts, alpha: float) -> Alarm | None
     if users * -math.log1p(-share) < math.log(chances / alpha) + _STALE_NATS * stale:
         return None
     silence = silent_seconds(context, stage)
+    stops = silence >= context.contract.health.silence_tolerance
+    advice = "raise health.silence_tolerance" if stops else "this passes when its events come"
     return Reason(
         code="silent_canary",
         message=f"The canary has logged nothing for {Duration(min(silence, context.elapsed))},"
         f" while {users:,} control users came. Check that it is up and logging."
-        " If its log only lags, raise health.silence_tolerance.",
-    ), silence >= context.contract.health.silence_tolerance
+        f" If its log only lags, {advice}.",
+    ), stops

@@ -80,7 +80,6 @@ class LogCounts(Struct, frozen=True):
     jumps: tuple[tuple[float, float], ...] = ()  # Of the log's time: from, and to.
     # Under a hashing scheme, until a canary appears: when the log last had a user of the canary's.
     assigned_at: float = -math.inf
-    disordered: bool = False  # Then the log has several writers, and any of them may be behind.
 
     def __add__(self, other: "LogCounts") -> "LogCounts":
         ours, theirs = self.sightings, other.sightings
@@ -100,7 +99,6 @@ class LogCounts(Struct, frozen=True):
             arms_apart=max(self.arms_apart, other.arms_apart),
             jumps=self.jumps + other.jumps,
             assigned_at=max(self.assigned_at, other.assigned_at),
-            disordered=self.disordered or other.disordered,
         )
 
 

@@ -252,6 +252,14 @@ def test_a_canary_that_is_behind_is_not_silent_when_the_share_comes_back():
     assert "stop" not in dict(found)
 
 
+@pytest.mark.parametrize("arm", ["control", "canary"])
+@pytest.mark.parametrize("seconds", [20, 50])
+def test_a_pod_that_is_late_from_the_start_is_no_broken_split(seconds, arm):
+    events = traffic(0, 100, rate=100, users=200_000)
+    late = (events["arm"] == arm) & (events["user_id"] % 2 == 0)
+    assert "stop" not in dict(verdicts(HALF, arriving(events, events["ts"] + seconds * late)))
+
+
 @pytest.mark.parametrize(("share", "seconds"), [(0.2, 400), (1.0, 200)])
 def test_a_broken_split_holds_at_once_and_stops_when_no_delay_can_explain_it(share, seconds):
     events = traffic(0, seconds, share, users=200_000)
