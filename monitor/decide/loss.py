@@ -90,7 +90,7 @@ def _lost_events(context: Context, segments: Rows, alpha: float, gross: float) -
                     f"{_since(context, window[number])}the canary has logged"
                     f" {percent(span[CANARY] / span[CONTROL])} of the events that its share should"
                     f" give it{_where(context, segments[at[number]])}. A canary that crashes logs"
-                    " less. Check that it is up and logging."
+                    " less. Check that it is up, and that no pod's log is missing or late."
                 )
                 yield Reason(code="event_volume", message=message[0].upper() + message[1:]), stops
                 return

@@ -119,16 +119,17 @@ def check_metric(estimates: Estimates) -> Iterator[Reason]:
             f" {wanted}. Fix the log, or say what they mean in metrics.{key}.missing.",
         )
     if lacks_events(estimates):
+        has_values = any(gap.expected > gap.missing for gap in gaps)
+        fault = (
+            f'has had no value of "{metric.field}" in {"one" if has_values else "either"} arm.'
+            f"{fields_seen(estimates.context)} Fix metrics.{key}.field, or"
+        )
+        if has_values and not all(gap.expected for gap in gaps):
+            fault = "has counted no event in one arm yet. If that arm will never have any,"
         if not metric.optional:
-            yield Reason(
-                code="no_events",
-                metric=key,
-                message=f'{key} has had no value of "{metric.field}" in'
-                f" {'one arm' if any(g.expected > g.missing for g in gaps) else 'either arm'}."
-                f"{fields_seen(estimates.context)} Fix metrics.{key}.field, or accept that with"
-                f" metrics.{key}.optional = true.",
-            )
-        if not any(gap.expected > gap.missing for gap in gaps):
+            message = f"{key} {fault} accept that with metrics.{key}.optional = true."
+            yield Reason(code="no_events", metric=key, message=message)
+        if not has_values:
             return
     if len(scorers := sorted(name for name, count in estimates.stats.scorers.items() if count)) > 1:
         yield Reason(

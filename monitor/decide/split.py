@@ -80,7 +80,7 @@ def _sample_ratio(
     if not misses(doubt, widest, widest):
         return None
     declared = contract.rollout.declares_shares
-    hint = "Check the router, and that both arms log alike"
+    hint = "Check the router, and that no pod's log is missing or late"
     if not misses(doubt, share, widest):
         hint = (
             f"{other_arms:,} events name another arm: if it is a canary of this rollout, list them"
@@ -134,10 +134,12 @@ def allowed_lag(context: Context, stage: StageCounts, arm: int) -> float:
 
 def lag_between_arms(context: Context) -> float:
     """Either arm may lack so many seconds, since shares settle by when events arrive."""
-    return max(
-        abs(allowed_lag(context, stage, CANARY) - allowed_lag(context, stage, CONTROL))
-        for stage in context.snapshot.stages.values()
-    )
+    gaps = [0.0]
+    for stage in context.snapshot.stages.values():
+        if stage.lags:
+            gaps.append(allowed_lag(context, stage, CANARY) - allowed_lag(context, stage, CONTROL))
+            gaps.append(stage.lags[CANARY].mean_delay - stage.lags[CONTROL].mean_delay)
+    return min(max(map(abs, gaps)), context.contract.health.silence_tolerance)
 
 
 def _left(seconds: float, lacking: float) -> float:

@@ -46,18 +46,29 @@ class Clock(Struct, frozen=True):
 class Lag(Struct, frozen=True):
     """How far an arm is behind the log, since its clocks are slow or its events come late.
 
-    Only its latest events tell. Old ones that straggle in must not make a dead arm seem alive.
+    Only its latest events tell whether it is alive, since old ones may straggle in after its death.
+    But if just some of its pods are late, it lacks as many seconds of events as its mean delay.
     """
 
     latest: tuple[tuple[float, float], ...] = ()  # Each one's time, and the log's when it came.
+    delay_ms: int = 0  # Summed over its events. A delay of over a minute counts as none.
+    events: int = 0
 
     @staticmethod
     def of(times: Floats, log_times: Floats) -> "Lag":
         at = times.argsort(kind="stable")[-_KEPT:]
-        return Lag(tuple(zip(times.take(at).tolist(), log_times.take(at).tolist(), strict=True)))
+        latest = tuple(zip(times.take(at).tolist(), log_times.take(at).tolist(), strict=True))
+        delays = log_times - times
+        delays = delays.compress((delays > 0) & (delays <= _NEAR))
+        return Lag(latest, int(np.rint(1000 * delays).sum()), len(times))
 
     def __add__(self, other: "Lag") -> "Lag":
-        return Lag(tuple(sorted(self.latest + other.latest)[-_KEPT:]))
+        latest = tuple(sorted(self.latest + other.latest)[-_KEPT:])
+        return Lag(latest, self.delay_ms + other.delay_ms, self.events + other.events)
+
+    @property
+    def mean_delay(self) -> float:
+        return self.delay_ms / 1000 / max(self.events, 1)
 
     @property
     def seconds(self) -> float:

@@ -252,12 +252,32 @@ def test_a_canary_that_is_behind_is_not_silent_when_the_share_comes_back():
     assert "stop" not in dict(found)
 
 
+def late_pod(events, seconds, arm="canary", pods=2):
+    late = (events["arm"] == arm) & (events["user_id"] % pods == 0)
+    return arriving(events, events["ts"] + seconds * late)
+
+
 @pytest.mark.parametrize("arm", ["control", "canary"])
-@pytest.mark.parametrize("seconds", [20, 50])
-def test_a_pod_that_is_late_from_the_start_is_no_broken_split(seconds, arm):
-    events = traffic(0, 100, rate=100, users=200_000)
-    late = (events["arm"] == arm) & (events["user_id"] % 2 == 0)
-    assert "stop" not in dict(verdicts(HALF, arriving(events, events["ts"] + seconds * late)))
+@pytest.mark.parametrize(("seconds", "pods"), [(20, 2), (50, 2), (50, 3)])
+def test_one_late_pod_neither_stops_a_good_canary_nor_keeps_it_waiting(seconds, pods, arm):
+    events = late_pod(traffic(0, 700, rate=200, users=10**9), seconds, arm, pods)
+    found = list(verdicts(HALF, events, size=2000))
+    assert "stop" not in dict(found)
+    assert set(found[-6:]) == {("promote", "proven")}
+
+
+def test_an_arm_that_has_no_events_yet_is_not_blamed_on_the_contract():
+    report = watch(HALF, traffic(0, 5, 1.0))
+    (message,) = (reason.message for reason in report.reasons if reason.code == "no_events")
+    assert message.startswith("error has counted no event in one arm yet.")
+
+
+def test_a_late_pod_hides_no_loss_of_events():
+    events = traffic(0, 700, rate=100, users=10**9)
+    kept = (events["arm"] == "control") | (np.random.default_rng(1).random(70_000) < 0.85)
+    found = list(verdicts(HALF, late_pod(only(events, kept), 50), size=2000))
+    assert "promote" not in dict(found)
+    assert found[-1][1] == "sample_ratio"
 
 
 @pytest.mark.parametrize(("share", "seconds"), [(0.2, 400), (1.0, 200)])
