@@ -1,9 +1,7 @@
 """Workers beside one process, and what a shard and a look cost in a large deployment.
 
-The sizing in docs/scaling.md rests on these figures. An event costs a worker about 3 microseconds
-with either client, or up to 4.5 if it is repartitioned, and adds about 170 bytes of checkpoints.
-A user takes 110 bytes, or 150 with history and a sliced field. About 90 of the 110 are stored, and
-checkpoints are kept up to about four times that.
+The sizing in docs/scaling.md rests on these figures, and on those of `state`. The state topic keeps
+checkpoints of up to about four times a shard's stored size.
 """
 
 import os
@@ -182,6 +180,7 @@ def large_shard() -> None:
         Engine(Contract.parse(CONTRACT)),
         np.random.default_rng(0),
     )
+    shard.engine.adopt(decider.norms)
     shard.engine.ingest(traffic(random, random.permutation(USERS), 0))
     fitted(decider, [shard.engine])
     saved, offered, costs = [shard.checkpoint()], USERS, []
