@@ -216,8 +216,8 @@ def test_an_override_of_a_stop_ends_at_a_split_that_breaks_later(tmp_path):
     with ThreadedMonitor(tmp_path) as monitor:
         monitor.change("stop", reason="A slip")
         monitor.change("override", verdict="continue", reason="It was a slip")
-        monitor.write(1000, share=0.1)
-        report = monitor.wait_for(NAME, events=1000)
+        monitor.write(3000, share=0.1)
+        report = monitor.wait_for(NAME, events=3000)
         assert (report["action"], report["reasons"][0]["code"]) == ("stop", "sample_ratio")
 
 
