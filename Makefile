@@ -3,15 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses=3 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-lowest test-newest check docs parts benchmark
+.PHONY: demo test test-long test-lowest test-newest check docs parts benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/monitor demo
 
 test: parts
-	$(BIN)/python -m pytest $(PARALLEL)
+	$(BIN)/python -m pytest $(PARALLEL) -m "not long"
 
-# The same tests in a new environment: on the lowest declared versions, or on the newest Python.
+test-long: parts
+	$(BIN)/python -m pytest $(PARALLEL) -m long
+
+# All tests in a new environment: on the lowest declared versions, or on the newest Python.
 test-lowest test-newest: test-%: parts
 	$(BIN)/python -m studies.versions $* $(PARALLEL)
 

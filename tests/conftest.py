@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Keep each file in one process, and begin with the slow ones so that all end together."""
     groups = {}
     for item in items:
+        if item.path.parent.name == "simulations":
+            item.add_marker(pytest.mark.long)
         fixtures = getattr(item, "fixturenames", ())
         if "broker" in fixtures:
             groups[item.path] = "workers" if item.path.parent.name in _WITH_WORKERS else "kafka"

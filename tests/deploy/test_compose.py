@@ -42,6 +42,7 @@ def test_prometheus_and_alertmanager_accept_their_settings(tmp_path):
     assert run("amtool", *routes, "severity=warning").strip() == "chat"
 
 
+@pytest.mark.long
 def test_the_demo_traffic_has_its_bad_release_stopped(broker, tmp_path):
     topic, contract = broker.create_topic(partitions=3), (FOLDER / "checkout.toml").read_text()
     contract = "alpha = 0.001\n" + contract  # The traffic is not seeded.
