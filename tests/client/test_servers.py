@@ -62,8 +62,11 @@ def test_under_gunicorn_with_gevent_and_preload(broker, tmp_path, patch):
             app.http.close()
             assert app.stop() == 0
 
-    keys = sorted(key for key, _ in read(broker, topic))
+    # A slow send that the fork copies arrives twice. It keeps its id, and so counts once.
+    sent = [(key, event["event_id"]) for key, event in read(broker, topic)]
+    keys = sorted(key for key, _ in set(sent))
     assert keys == [b"first", b"last", b"preloaded", b"second"], app.log
+    assert sum(key != b"preloaded" for key, _ in sent) == 3
     assert "Traceback" not in app.log
 
 
