@@ -13,6 +13,21 @@ from tests.parts.process import MissingPart
 # Each group runs in one of pytest's processes, which starts its broker or browser once.
 _WITH_WORKERS = ("cluster", "durability", "rollout", "deploy")
 _SLOWEST_FIRST = ("workers", "kafka", "simulations", "browser", "analysis", "examples", "service")
+# These folders and files simulate whole rollouts. `make test-long` runs them, and so does CI.
+_LONG = (
+    "tests/analysis/test_calibrate.py",
+    "tests/analysis/test_plan.py",
+    "tests/cli/test_demo.py",
+    "tests/cluster/test_late_events.py",
+    "tests/cluster/test_repartition.py",
+    "tests/cluster/test_workers.py",
+    "tests/durability/test_short_forms.py",
+    "tests/examples/",
+    "tests/loop/",
+    "tests/rollout/test_same_everywhere.py",
+    "tests/rollout/test_would_decide.py",
+    "tests/simulations/",
+)
 
 
 def pytest_configure() -> None:
@@ -33,7 +48,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Keep each file in one process, and begin with the slow ones so that all end together."""
     groups = {}
     for item in items:
-        if item.path.parent.name == "simulations":
+        if item.nodeid.startswith(_LONG):
             item.add_marker(pytest.mark.long)
         fixtures = getattr(item, "fixturenames", ())
         if "broker" in fixtures:

@@ -43,7 +43,6 @@ def near(forecast, actual):
     return 1 / 1.6 < forecast / np.median(actual) < 1.6
 
 
-@pytest.mark.long
 def test_forecasts_agree_with_simulated_rollouts(sample_of, monkeypatch):
     monkeypatch.setattr(planning, "HARMS", (4,))
     good, bad = real_rollouts(1), real_rollouts(3)

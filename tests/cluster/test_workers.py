@@ -8,7 +8,6 @@ import signal
 import time
 
 import fastavro
-import pytest
 from kafka import TopicPartition
 
 from studies.churn import MISHAPS, churn, verified
@@ -63,7 +62,6 @@ def as_span(event):
     }
 
 
-@pytest.mark.long
 def test_workers_that_come_and_go_give_the_report_of_one_process(broker, tmp_path):
     assert churn(broker, tmp_path, MISHAPS, partitions=3)["records_verified"] == 3
 

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
-import pytest
 import yaml
 
 from monitor.client import Client
@@ -88,7 +87,6 @@ def check_dashboard(prometheus):
     return True
 
 
-@pytest.mark.long
 def test_three_releases_under_one_contract(broker, tmp_path):
     topic = broker.create_topic(partitions=3)
     with ExitStack() as parts:
